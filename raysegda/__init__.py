@@ -1,0 +1,1 @@
+"""Domain-adaptive semantic segmentation on Ray. The public functions are in `raysegda.api`."""

@@ -1,0 +1,1 @@
+"""Dataset readers, shards and the sample plan. Free of torch, so reader processes start fast."""

@@ -1,0 +1,111 @@
+"""The sample plan: the crops of any step, computed without the steps before it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from raysegda.config.schema import Config
+from raysegda.data.dataset import Dataset
+from raysegda.data.images import VOID, Box, fit_image, fit_mask
+from raysegda.data.sampling import RareClassSampler
+from raysegda.seeding import generator
+
+CROP_REDRAWS = 10
+# ImageNet's mean colour, which is zero once normalised.
+PAD_COLOUR = (124, 116, 104)
+
+# uint8 arrays whose first axis is the sample: source, source_label, target and target_valid.
+Batch = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Window:
+    top: int
+    left: int
+    size: Box
+
+    @classmethod
+    def draw(cls, frame: np.ndarray, size: Box, rng: np.random.Generator) -> "Window":
+        top = rng.integers(max(frame.shape[0] - size[1], 0) + 1)
+        left = rng.integers(max(frame.shape[1] - size[0], 0) + 1)
+        return cls(int(top), int(left), size)
+
+    def view(self, frame: np.ndarray) -> np.ndarray:
+        return frame[self.top : self.top + self.size[1], self.left : self.left + self.size[0]]
+
+    def cut(self, frame: np.ndarray, flip: bool, fill: int | tuple[int, ...]) -> np.ndarray:
+        """Crop, flip, then pad below and to the right."""
+        view = self.view(frame)
+        crop = np.empty((self.size[1], self.size[0], *frame.shape[2:]), np.uint8)
+        if view.shape != crop.shape:
+            crop[:] = fill
+        crop[: view.shape[0], : view.shape[1]] = view[:, ::-1] if flip else view
+        return crop
+
+
+class SamplePlan:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        data = config.data
+        self.source = Dataset(data.source) if data.source else None
+        self.target = Dataset(data.target) if data.target and config.uses_target else None
+        self.rare_classes = None
+        if self.source and config.rare_class.enabled:
+            counts = self.source.class_pixels_per_image()
+            self.rare_classes = RareClassSampler(counts, config.rare_class)
+
+    def batch(self, step: int, groups: Sequence[int]) -> Batch:
+        """The crops of the given groups, in order. They do not depend on who asks."""
+        size = self.config.data.batch
+        slots = [group * size + member for group in groups for member in range(size)]
+        samples = [self._sample(step, slot) for slot in slots]
+        return {key: np.stack([sample[key] for sample in samples]) for key in samples[0]}
+
+    def _sample(self, step: int, slot: int) -> Batch:
+        sample: Batch = {}
+        seed = self.config.seed
+        if self.source:
+            sample |= self._source(self.source, generator(seed, step, slot, "source"))
+        if self.target:
+            sample |= self._target(self.target, generator(seed, step, slot, "target"))
+        return sample
+
+    def _source(self, dataset: Dataset, rng: np.random.Generator) -> Batch:
+        row, wanted = int(rng.integers(len(dataset))), None
+        if self.rare_classes:
+            row, wanted = self.rare_classes.draw(rng)
+        flip = rng.random() < 0.5
+        label = fit_mask(dataset.label(row), self.config.data.source_size)
+        enough = self.config.rare_class.min_crop_pixels
+        # Redraws look at the label alone, so the image is decoded once.
+        for _ in range(1 + CROP_REDRAWS):
+            window = self._varied_window(label, rng)
+            if wanted is None or np.count_nonzero(window.view(label) == wanted) > enough:
+                break
+        image = fit_image(dataset.image(row), self.config.data.source_size)
+        return {
+            "source": window.cut(image, flip, PAD_COLOUR),
+            "source_label": window.cut(label, flip, VOID),
+        }
+
+    def _varied_window(self, label: np.ndarray, rng: np.random.Generator) -> Window:
+        limit = self.config.data.max_class_share
+        for _ in range(1 + CROP_REDRAWS):
+            window = Window.draw(label, self.config.data.crop, rng)
+            if limit == 1:
+                break
+            counts = np.bincount(window.view(label).ravel(), minlength=VOID)[:VOID]
+            if counts.max() < limit * counts.sum():
+                break
+        return window
+
+    def _target(self, dataset: Dataset, rng: np.random.Generator) -> Batch:
+        row = int(rng.integers(len(dataset)))
+        flip = rng.random() < 0.5
+        image = fit_image(dataset.image(row), self.config.data.target_size)
+        window = Window.draw(image, self.config.data.crop, rng)
+        return {
+            "target": window.cut(image, flip, PAD_COLOUR),
+            "target_valid": window.cut(np.ones(image.shape[:2], np.uint8), flip, 0),
+        }

@@ -1,0 +1,1 @@
+"""The step, the optimiser, checkpoints and evaluation. Runs without Ray or MLflow."""

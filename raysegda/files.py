@@ -1,0 +1,84 @@
+"""Atomic writes, format versions and locked output directories."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from raysegda.errors import InputError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path`, whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+
+
+def check_version(content: Mapping[str, Any], supported: int, origin: object) -> None:
+    found = content.get("format_version")
+    if found is None:
+        raise InputError(f"{origin} was not written by raysegda: it has no format_version.")
+    if found != supported:
+        raise InputError(
+            f"{origin} has format version {found}, and this raysegda reads version {supported}. "
+            "Upgrade raysegda."
+        )
+
+
+def refuse_overwriting(directory: Path, names: Iterable[str]) -> None:
+    taken = sorted(name for name in names if (directory / name).exists())
+    if taken:
+        raise InputError(
+            f"{directory} already holds {', '.join(taken)} from something else. "
+            "Choose another output directory."
+        )
+
+
+@contextmanager
+def exclusive(directory: Path) -> Iterator[None]:
+    """Create `directory` and keep other commands out of it."""
+    lock = FileLock(directory / ".lock")
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"{directory} is in use by another raysegda command. "
+            "Wait for it, or choose another output directory."
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {directory}: {error.strerror}. Choose another output directory."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,47 @@
+"""An encoder and a head."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from raysegda.config.schema import ModelSettings
+from raysegda.models.encoders import TimmEncoder
+from raysegda.models.heads import build_head
+from raysegda.models.layers import channels_last
+
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
+
+
+@dataclass
+class Output:
+    logits: Tensor  # fp32, at the head's resolution
+    features: list[Tensor]  # the encoder's
+    hidden: Tensor  # what the classifier saw
+
+    def detach(self) -> "Output":
+        features = [maps.detach() for maps in self.features]
+        return Output(self.logits.detach(), features, self.hidden.detach())
+
+
+class Segmenter(nn.Module):
+    """Takes RGB in [0, 1]."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, settings: ModelSettings, class_count: int) -> None:
+        super().__init__()
+        self.encoder = TimmEncoder(settings.encoder, settings.pretrained)
+        self.head = build_head(settings.head, self.encoder.channels, settings.width, class_count)
+        self.register_buffer("mean", torch.tensor(MEAN).view(1, 3, 1, 1), persistent=False)
+        self.register_buffer("std", torch.tensor(STD).view(1, 3, 1, 1), persistent=False)
+
+    def encoder_input(self, images: Tensor) -> Tensor:
+        return channels_last((images - self.mean) / self.std)
+
+    def forward(self, images: Tensor) -> Output:
+        features = self.encoder(self.encoder_input(images))
+        logits, hidden = self.head(features)
+        return Output(logits.float(), features, hidden)

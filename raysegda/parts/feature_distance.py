@@ -1,0 +1,42 @@
+"""DAFormer's feature distance: keep thing classes close to the pretrained encoder's features."""
+
+from copy import deepcopy
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from raysegda.data.images import VOID
+from raysegda.models.segmenter import Output
+from raysegda.parts.base import Context, Group, Losses, Part, View
+from raysegda.parts.pixels import histogram
+
+MIN_FILL = 0.75
+
+
+def thing_cells(labels: Tensor, things: Tensor, size: torch.Size) -> Tensor:
+    """The feature cells whose block of labels is at least 75% one of the classes `things`."""
+    cells = torch.arange(len(labels) * size.numel(), device=labels.device)
+    cell_of = F.interpolate(cells.view(-1, 1, *size).double(), labels.shape[-2:])[:, 0].long()
+    counts = histogram(cell_of * (VOID + 1) + labels, len(cells) * (VOID + 1)).view(len(cells), -1)
+    return (counts[:, things].amax(1) >= MIN_FILL * counts.sum(1)).view(-1, *size)
+
+
+class FeatureDistance(Part):
+    things: Tensor
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.reference = deepcopy(context.student.encoder).requires_grad_(False).eval()
+        things = [context.classes.index(name) for name in self.config.feature_distance.classes]
+        self.register_buffer("things", torch.tensor(things), persistent=False)
+
+    def losses(self, group: Group, view: View, output: Output) -> Losses:
+        if view.name != "source":
+            return {}
+        with torch.no_grad():
+            reference = self.reference(self.context.student.encoder_input(view.images))[-1]
+        distance = torch.linalg.vector_norm(output.features[-1].float() - reference.float(), dim=1)
+        selected = thing_cells(view.labels, self.things, distance.shape[-2:])
+        mean = (distance * selected).sum() / selected.sum().clamp(min=1)
+        return {"feature_distance": self.config.feature_distance.weight * mean}
