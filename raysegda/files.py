@@ -11,12 +11,14 @@ from filelock import FileLock, Timeout
 
 from raysegda.errors import InputError
 
+MODEL_FILE = "model.safetensors"
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path that becomes `path`, whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         yield partial
         with partial.open("r+b") as file:

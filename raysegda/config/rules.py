@@ -3,15 +3,6 @@
 from raysegda.config.schema import Config
 from raysegda.errors import refuse
 
-# Keys that change how a run is carried out and watched, but not what it learns.
-OPERATIONAL_KEYS = (
-    "train.workers",
-    "train.threads",
-    "train.checkpoint_every",
-    "train.evaluate_every",
-    "train.log_every",
-)
-
 
 def check_combination(config: Config) -> None:
     data, train = config.data, config.train

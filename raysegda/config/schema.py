@@ -41,7 +41,6 @@ class ModelSettings(Section):
     pretrained: bool = True
     head: Literal["mlp", "daformer"] = "daformer"
     width: Annotated[int, Field(ge=1, le=4096)] = 256
-    init: str | None = None
 
 
 class OptimSettings(Section):

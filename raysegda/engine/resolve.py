@@ -1,10 +1,10 @@
 """Checking a config against its data, and replacing every `auto` with a value."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
+from raysegda.config.experiment import Experiment
 from raysegda.config.loading import Settings, as_settings, build
 from raysegda.config.rules import check_combination
 from raysegda.config.schema import Config
@@ -19,15 +19,6 @@ RARE_CROP_SHARE = 1500 / 512**2
 MAX_LR_BOOST = 8
 EVALUATIONS = 10
 MIN_EVALUATION_GAP = 300
-
-
-@dataclass(frozen=True)
-class Experiment:
-    """A config with no `auto` left, and what it was resolved against."""
-
-    config: Config
-    classes: list[str]
-    fingerprints: dict[str, str]  # by key, such as data.source
 
 
 def resolve(config: Config) -> Experiment:

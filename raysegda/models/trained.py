@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from raysegda.config.schema import ModelSettings
 from raysegda.data.images import Box, fit_image
 from raysegda.errors import InputError
+from raysegda.files import MODEL_FILE
 from raysegda.models.layers import as_images, resize
 from raysegda.models.segmenter import Segmenter
 from raysegda.models.weights import load_exactly, read_stored, write_stored
 
 FORMAT_VERSION = 1
-MODEL_FILE = "model.safetensors"
 MIN_SIDE = 32
 MAX_UPSAMPLED_VALUES = 2**24
 
@@ -38,7 +38,7 @@ class TrainedModel:
     def save(self, path: Path) -> None:
         header = {
             "format_version": FORMAT_VERSION,
-            "model": self.settings.model_dump(mode="json", exclude={"pretrained", "init"}),
+            "model": self.settings.model_dump(mode="json", exclude={"pretrained"}),
             "classes": self.classes,
             "frame_size": self.frame_size,
         }

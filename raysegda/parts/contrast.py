@@ -84,7 +84,9 @@ class PixelContrast(Part):
 
     def _target_labels(self, group: Group, view: View) -> Tensor:
         if self.config.contrast.refined:
-            return view.labels if group.noisy is None else view.labels.masked_fill(group.noisy, VOID)
+            return (
+                view.labels if group.noisy is None else view.labels.masked_fill(group.noisy, VOID)
+            )
         if group.pasted is None:
             return group.teacher_labels
         return torch.where(group.pasted, view.labels, group.teacher_labels)

@@ -12,7 +12,9 @@ def cross_entropy(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     """Eq. 1 and 4 as a mean over all pixels, void ones included, as in DAFormer."""
     # The loss wants classes outermost, and the copy is cheapest before upsampling.
     upsampled = resize(logits.contiguous(), labels.shape[-2:])
-    return (F.cross_entropy(upsampled, labels, ignore_index=VOID, reduction="none") * weights).mean()
+    return (
+        F.cross_entropy(upsampled, labels, ignore_index=VOID, reduction="none") * weights
+    ).mean()
 
 
 def most_likely(logits: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,3 @@
+from raysegda.cli import main
+
+main()

@@ -1,0 +1,149 @@
+"""The command line: arguments in, a call to `raysegda.api`, a summary out."""
+
+import json
+import shlex
+import signal
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from raysegda import api, summaries
+from raysegda.errors import InputError, RaysegdaError
+
+app = typer.Typer(
+    help="Train and sweep domain-adaptive semantic segmentation.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Out = Annotated[str, typer.Option(metavar="DIR", help="Where the results go.")]
+Register = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Register the model in MLflow under this name.")
+]
+Model = Annotated[
+    str, typer.Argument(help="The --out of a run or sweep, or models:/NAME@champion.")
+]
+
+
+@app.command()
+def demo(out: Out = "runs/demo") -> None:
+    """Sweep on built-in data, write a report and register a model."""
+    typer.echo("Adapting from generated day scenes to night. This takes a few minutes.", err=True)
+    _conclude(api.demo(out))
+    program = sys.argv[0] if Path(sys.argv[0]).name == "raysegda" else "raysegda"
+    model = "models:/demo@champion"
+    typer.echo("\nNext, open the report, or try:")
+    for arguments in (
+        ["predict", model, f"{out}/scenes/night_val/images", "--out", f"{out}/masks"],
+        ["evaluate", model, f"{out}/shards/night_val"],
+        ["ui"],
+    ):
+        typer.echo(f"  {shlex.join([program, *arguments])}")
+
+
+@app.command()
+def prepare(
+    kind: Annotated[str, typer.Argument(help="The layout of SRC: folder.")],
+    src: Annotated[str, typer.Argument(help="Holds images/ and perhaps labels/.")],
+    out: Annotated[str, typer.Argument(help="Where the shards go.")],
+    classes: Annotated[
+        str | None, typer.Option(metavar="FILE", help="One class name per line.")
+    ] = None,
+) -> None:
+    """Turn a dataset into Parquet shards."""
+    summaries.dataset(api.prepare(kind, src, out, classes), out)
+
+
+@app.command()
+def train(
+    arguments: Annotated[
+        list[str],
+        typer.Argument(metavar="CONFIG... [KEY=VALUE ...]", help="Presets or YAML files."),
+    ],
+    out: Out,
+    register: Register = None,
+) -> None:
+    """Train one run. The same command continues it."""
+    configs = [item for item in arguments if "=" not in item or Path(item).is_file()]
+    overrides = _overrides([item for item in arguments if item not in configs])
+    summaries.run(api.train(configs, overrides, out=out, register=register), out)
+
+
+@app.command()
+def sweep(
+    file: Annotated[str, typer.Argument(help="The sweep's YAML file.")],
+    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]")] = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Where the results go.")] = None,
+    register: Register = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the trials.")] = False,
+) -> None:
+    """Search settings with ASHA. The same command continues the sweep."""
+    settings = _overrides(overrides or [])
+    if dry_run:
+        summaries.plan(api.plan_sweep(file, settings))
+    elif out is None:
+        raise InputError("Add --out DIR, or --dry-run to list the trials.")
+    else:
+        _conclude(api.sweep(file, settings, out=out, register=register))
+
+
+@app.command()
+def report(directory: Annotated[str, typer.Argument(help="The --out of a sweep.")]) -> None:
+    """Write a sweep's tables and report, also while it runs."""
+    summaries.sweep(api.report(directory))
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    dataset: Annotated[str, typer.Argument(help="A prepared dataset with labels.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score a model: IoU by class and mIoU, at native resolution."""
+    scores = api.evaluate(model, dataset)
+    if as_json:
+        typer.echo(json.dumps(asdict(scores)))
+    else:
+        summaries.scores(scores, dataset)
+
+
+@app.command()
+def predict(
+    model: Model,
+    images: Annotated[str, typer.Argument(help="An image or a folder of images.")],
+    out: Out,
+) -> None:
+    """Write a PNG of class indices for each image."""
+    typer.echo(f"Wrote {len(api.predict(model, images, out))} masks to {out}")
+
+
+@app.command()
+def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+    """Open MLflow's UI on the store in use."""
+    raise typer.Exit(api.ui(port))
+
+
+def _overrides(arguments: list[str]) -> dict[str, Any]:
+    from raysegda.config.loading import parse_overrides
+
+    return parse_overrides(arguments)
+
+
+def _conclude(outcome: api.SweepOutcome) -> None:
+    summaries.sweep(outcome)
+    if any(trial.standing.status == "failed" for trial in outcome.state.trials):
+        raise typer.Exit(1)
+
+
+def main() -> None:
+    # A termination unwinds like Ctrl-C, so that runs are closed and Ray is shut down.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="raysegda")
+    except RaysegdaError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,142 @@
+"""The training loop of one worker: steps, logs, evaluations and checkpoints."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
+
+import torch
+
+from raysegda import distributed
+from raysegda.config.schema import Config
+from raysegda.data.dataset import Dataset
+from raysegda.data.plan import Batch, SamplePlan
+from raysegda.engine.checkpoint import prune_checkpoints, restore_checkpoint, save_checkpoint
+from raysegda.engine.evaluation import Scores, evaluate
+from raysegda.engine.learner import Learner
+from raysegda.engine.meter import Meter
+from raysegda.engine.optimiser import learning_rate
+from raysegda.engine.pictures import save_panel, save_predictions
+from raysegda.engine.run_directory import Record, RunDirectory
+from raysegda.models.weights import weights_sha256
+
+PROGRESS_SECONDS = 1.0
+
+# (config, steps, this worker's groups) -> a batch per step
+Stream = Callable[[Config, range, Sequence[int]], Iterator[Batch]]
+
+
+class Judge(Protocol):
+    """May stop a run at certain steps. Every worker asks, and must get the same answer."""
+
+    steps: Sequence[int]
+
+    def may_go_on(self, step: int, miou: float) -> bool: ...
+
+
+def read_in_process(config: Config, steps: range, groups: Sequence[int]) -> Iterator[Batch]:
+    plan = SamplePlan(config)
+    return (plan.batch(step, groups) for step in steps)
+
+
+class Loop:
+    def __init__(
+        self,
+        run: RunDirectory,
+        device: torch.device,
+        stream: Stream = read_in_process,
+        judge: Judge | None = None,
+    ) -> None:
+        experiment = run.experiment()
+        self.run, self.stream, self.judge = run, stream, judge
+        self.config = experiment.config
+        self.learner = Learner(self.config, experiment.classes, device)
+        self.meter = Meter(experiment.classes)
+        self.val = Dataset(self.config.data.val) if self.config.data.val else None
+        self.scores: Scores | None = None
+        self.writes = distributed.rank() == 0
+
+    def train(self) -> None:
+        """Continue from the newest checkpoint until the run is finished or stopped."""
+        start = restore_checkpoint(self.learner, self.run.checkpoints)
+        if self.writes:
+            self.run.rewind(start)
+            self.run.note_progress(start, None)
+        steps = range(start, self.config.train.steps)
+        pace = _Pace()
+        for step, batch in zip(
+            steps, self.stream(self.config, steps, self.learner.groups), strict=True
+        ):
+            self.meter.add(step, self.learner.step(step, batch))
+            if pace.tick() and self.writes:
+                self.run.note_progress(step + 1, pace.rate)
+            if not self._after(step + 1):
+                break
+        else:
+            self._finish()
+        if self.writes:
+            prune_checkpoints(self.run.checkpoints, keep=1)
+
+    def _after(self, done: int) -> bool:
+        """Do what is due after `done` steps. False stops the run."""
+        train = self.config.train
+        last = done == train.steps
+        judged = self.judge is not None and done in self.judge.steps
+        evaluated = last or judged or done % train.evaluate_every == 0
+        saved = last or done % train.checkpoint_every == 0
+        if not (evaluated or saved or done % train.log_every == 0):
+            return True
+        metrics = self.meter.flush() | {"lr": learning_rate(self.config, done - 1)}
+        if evaluated or saved:
+            self.learner.synchronise_buffers()
+        if evaluated:
+            metrics |= self._evaluate(done)
+        if self.writes:
+            self.run.append(Record(done, time.time(), metrics))
+        # Before the checkpoint, so that a resumed run cannot slip past a rung unjudged.
+        if judged and self.judge and not self.judge.may_go_on(done, metrics["val/miou"]):
+            return False
+        if saved and self.writes:
+            save_checkpoint(self.learner, done, self.run.checkpoints)
+            prune_checkpoints(self.run.checkpoints, keep=2)
+        return True
+
+    def _evaluate(self, done: int) -> dict[str, float]:
+        if self.writes and self.config.teacher.enabled and self.learner.last_group:
+            save_panel(self.run.panels / f"step-{done:09d}.png", self.learner.last_group)
+        if self.val is None:
+            return {}
+        self.scores = evaluate(self.learner.model(), self.val)
+        per_class = {f"val/iou/{name}": v for name, v in self.scores.iou.items() if v is not None}
+        return {"val/miou": self.scores.miou, **per_class}
+
+    def _finish(self) -> None:
+        model = self.learner.model()
+        # A run resumed from its final checkpoint has not evaluated yet.
+        scores = self.scores or (evaluate(model, self.val) if self.val else None)
+        if not self.writes:
+            return
+        model.save(self.run.model)
+        if self.val:
+            save_predictions(self.run.predictions, model, self.val)
+        miou, iou = (scores.miou, scores.iou) if scores else (None, None)
+        self.run.finish(self.config.train.steps, miou, iou, weights_sha256(model.network))
+
+
+class _Pace:
+    """Steps per second since the first step, whose start-up cost would distort it."""
+
+    def __init__(self) -> None:
+        self.steps, self.first, self.shown = -1, 0.0, 0.0
+        self.rate: float | None = None
+
+    def tick(self) -> bool:
+        """Count a step. True when the display is due an update."""
+        now = time.monotonic()
+        self.steps += 1
+        if self.steps == 0:
+            self.first = now
+        else:
+            self.rate = self.steps / (now - self.first)
+        due = now - self.shown >= PROGRESS_SECONDS
+        self.shown = now if due else self.shown
+        return due

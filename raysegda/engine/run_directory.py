@@ -1,0 +1,172 @@
+"""The files of one run. Workers write them; the driver, reports and MLflow only read them."""
+
+import json
+from dataclasses import asdict, dataclass
+from io import StringIO
+from pathlib import Path
+from typing import Any, Literal
+
+from ruamel.yaml import YAML
+
+from raysegda.config.experiment import Experiment, refuse_differences
+from raysegda.config.loading import validate
+from raysegda.config.schema import Config
+from raysegda.files import (
+    MODEL_FILE,
+    check_version,
+    read_json,
+    refuse_overwriting,
+    write_json,
+    write_text,
+)
+
+FORMAT_VERSION = 1
+RUN_FILE, SWEEP_FILE, RESULT_FILE = "run.json", "sweep.json", "result.json"
+
+Status = Literal["pending", "unfinished", "finished", "stopped", "failed"]
+
+
+@dataclass(frozen=True)
+class Record:
+    """A line of metrics.jsonl, written after `step` steps."""
+
+    step: int
+    time: float
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """ASHA's decision at a rung."""
+
+    step: int
+    miou: float
+    go_on: bool
+
+
+@dataclass(frozen=True)
+class Result:
+    """The content of result.json."""
+
+    steps: int
+    miou: float | None
+    iou: dict[str, float | None] | None
+    weights_sha256: str
+    mlflow_run_id: str | None
+
+
+@dataclass(frozen=True)
+class Standing:
+    status: Status
+    steps: int
+    miou: float | None  # the latest; final only if finished
+    rate: float | None  # steps per second
+
+
+class RunDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path.resolve()
+        self.checkpoints = self.path / "checkpoints"
+        self.panels = self.path / "panels"
+        self.predictions = self.path / "predictions.png"
+        self.model = self.path / MODEL_FILE
+        self.config = self.path / "config.yaml"
+        self.error = self.path / "error.txt"
+        self._run = self.path / RUN_FILE
+        self._result = self.path / RESULT_FILE
+        self._metrics = self.path / "metrics.jsonl"
+        self._progress = self.path / "progress.json"
+        self._verdicts = self.path / "verdicts"
+
+    def exists(self) -> bool:
+        return self._run.exists()
+
+    def check(self, experiment: Experiment) -> None:
+        """Refuse unless the directory is free or holds this same experiment."""
+        if self.exists():
+            refuse_differences(self.path, self.experiment().identity(), experiment.identity())
+        else:
+            ours = [self.checkpoints, self.panels, self.predictions, self.model, self.config]
+            ours += [self.error, self._result, self._metrics, self._progress]
+            refuse_overwriting(self.path, [SWEEP_FILE, *(path.name for path in ours)])
+
+    def claim(self, experiment: Experiment, mlflow_run_id: str | None = None) -> None:
+        self.check(experiment)
+        config = experiment.config.model_dump(mode="json")
+        content = {
+            "format_version": FORMAT_VERSION,
+            "config": config,
+            "classes": experiment.classes,
+            "fingerprints": experiment.fingerprints,
+            "mlflow_run_id": mlflow_run_id,
+        }
+        write_json(self._run, content)
+        YAML(pure=True).dump(config, text := StringIO())
+        write_text(self.config, text.getvalue())
+        self.error.unlink(missing_ok=True)
+        if result := self.result():
+            self.finish(result.steps, result.miou, result.iou, result.weights_sha256)
+
+    def _content(self) -> dict[str, Any]:
+        content = read_json(self._run)
+        check_version(content, FORMAT_VERSION, self._run)
+        return content
+
+    def experiment(self) -> Experiment:
+        content = self._content()
+        config = validate(Config, content["config"], str(self._run))
+        return Experiment(config, content["classes"], content["fingerprints"])
+
+    def mlflow_run_id(self) -> str | None:
+        return self._content()["mlflow_run_id"] if self.exists() else None
+
+    def records(self) -> list[Record]:
+        lines = self._metrics.read_bytes().split(b"\n") if self._metrics.exists() else [b""]
+        # The last piece is empty, or a line still being written.
+        return [Record(**json.loads(line)) for line in lines[:-1]]
+
+    def append(self, record: Record) -> None:
+        with self._metrics.open("a", encoding="utf-8") as file:
+            file.write(_line(record))
+
+    def rewind(self, step: int) -> None:
+        """Forget the steps after a checkpoint, which are about to be taken again."""
+        write_text(self._metrics, "".join(_line(r) for r in self.records() if r.step <= step))
+
+    def note_progress(self, step: int, rate: float | None) -> None:
+        write_json(self._progress, {"step": step, "rate": rate})
+
+    def verdicts(self) -> dict[int, Verdict]:
+        verdicts = [Verdict(**read_json(path)) for path in sorted(self._verdicts.glob("*.json"))]
+        return {verdict.step: verdict for verdict in verdicts}
+
+    def add_verdict(self, verdict: Verdict) -> None:
+        write_json(self._verdicts / f"{verdict.step:09d}.json", asdict(verdict))
+
+    def finish(
+        self, steps: int, miou: float | None, iou: dict[str, float | None] | None, sha256: str
+    ) -> None:
+        write_json(self._result, asdict(Result(steps, miou, iou, sha256, self.mlflow_run_id())))
+
+    def result(self) -> Result | None:
+        return Result(**read_json(self._result)) if self._result.exists() else None
+
+    def curve(self) -> dict[int, float]:
+        """Validation mIoU by step."""
+        return {r.step: r.metrics["val/miou"] for r in self.records() if "val/miou" in r.metrics}
+
+    def standing(self) -> Standing:
+        if result := self.result():
+            return Standing("finished", result.steps, result.miou, None)
+        for verdict in self.verdicts().values():
+            if not verdict.go_on:
+                return Standing("stopped", verdict.step, verdict.miou, None)
+        started = self._progress.exists()
+        progress = read_json(self._progress) if started else {"step": 0, "rate": None}
+        status: Status = "failed" if self.error.exists() else "unfinished" if started else "pending"
+        latest = next(reversed(self.curve().values()), None)
+        return Standing(status, progress["step"], latest, progress["rate"])
+
+
+def _line(record: Record) -> str:
+    return json.dumps(asdict(record)) + "\n"

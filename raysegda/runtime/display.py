@@ -1,0 +1,104 @@
+"""The terminal: progress on stderr, and everything that Ray prints in a file."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from raysegda.engine.run_directory import Standing
+
+MAX_ROWS = 16
+PLAIN_LINE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    total: int
+    standing: Standing
+
+    @property
+    def status(self) -> str:
+        return "running" if self.standing.status == "unfinished" else self.standing.status
+
+    def figures(self) -> list[str]:
+        """Step, rate, time left and mIoU."""
+        now = self.standing
+        rate = now.rate if self.status == "running" else None
+        return [
+            f"{now.steps}/{self.total}",
+            f"{rate:.2f}/s" if rate else "",
+            f"{timedelta(seconds=round((self.total - now.steps) / rate))} left" if rate else "",
+            "" if now.miou is None else f"mIoU {now.miou:.1f}",
+        ]
+
+
+@contextmanager
+def output_to(log: Path) -> Iterator[Console]:
+    """Send all output to `log`, that of C code and child processes too. Yields the terminal."""
+    with ExitStack() as stack:
+        file = stack.enter_context(log.open("a", buffering=1, encoding="utf-8"))
+        terminal = sys.stderr
+        if terminal is sys.__stderr__:
+            terminal = stack.enter_context(os.fdopen(os.dup(2), "w", encoding=terminal.encoding))
+        sys.stdout.flush()
+        for descriptor in (1, 2):
+            saved = os.dup(descriptor)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, descriptor)
+            os.dup2(file.fileno(), descriptor)
+        stack.callback(sys.stdout.flush)
+        stack.enter_context(redirect_stdout(file))
+        stack.enter_context(redirect_stderr(file))
+        yield Console(file=terminal, markup=False, highlight=False, emoji=False)
+
+
+@contextmanager
+def progress_display(console: Console) -> Iterator[Callable[[Sequence[Row]], None]]:
+    """A live table on a terminal, and occasional lines in a log."""
+    if not console.is_terminal:
+        yield _PlainLines(console)
+        return
+    with Live(
+        console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False
+    ) as live:
+        yield lambda rows: live.update(standings_table(rows), refresh=True)
+
+
+def standings_table(rows: Sequence[Row]) -> Table:
+    """Running trials first, then the others by how far and how well they got."""
+    ranked = sorted(
+        rows, key=lambda r: (r.status != "running", -r.standing.steps, -(r.standing.miou or 0))
+    )
+    hidden = len(rows) - MAX_ROWS
+    table = Table.grid(padding=(0, 1))
+    table.caption = f"and {hidden} more" if hidden > 0 else None
+    for row in ranked[:MAX_ROWS]:
+        bar = ProgressBar(row.total, row.standing.steps, width=12)
+        table.add_row(Text(row.name), row.status, bar, *row.figures())
+    return table
+
+
+class _PlainLines:
+    def __init__(self, console: Console) -> None:
+        self.console = console
+        self.last: dict[str, tuple[str, float]] = {}
+
+    def __call__(self, rows: Sequence[Row]) -> None:
+        now = time.monotonic()
+        for row in rows:
+            status, when = self.last.get(row.name, ("pending", now))
+            if status != row.status or (status == "running" and now - when > PLAIN_LINE_SECONDS):
+                self.last[row.name] = row.status, now
+                words = [row.name, row.status, *filter(None, row.figures())]
+                self.console.print("  ".join(words), soft_wrap=True)

@@ -1,0 +1,67 @@
+"""From a config to a finished, tracked run."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from raysegda.config.experiment import Experiment
+from raysegda.config.loading import as_settings, build
+from raysegda.config.schema import Config
+from raysegda.config.types import AUTO
+from raysegda.data.dataset import Dataset
+from raysegda.engine.resolve import resolve
+from raysegda.engine.run_directory import Result, RunDirectory
+from raysegda.files import exclusive
+from raysegda.tracking.registry import Registration, check_name, register
+from raysegda.tracking.runs import MirroredRun
+from raysegda.tracking.store import Store
+
+
+def experiment_for(config: Config, run: RunDirectory) -> Experiment:
+    """Resolve `config`, and refuse it if `run` holds something else."""
+    if config.train.groups == AUTO and run.exists():
+        # A resumed run keeps its global batch, whatever the number of workers.
+        groups = run.experiment().config.train.groups
+        config = build(Config, as_settings(config) | {"train.groups": groups})
+    experiment = resolve(config)
+    run.check(experiment)
+    return experiment
+
+
+def check_inputs(experiments: Sequence[Experiment]) -> None:
+    """Read every shard and load every set of weights once, before a cluster is kept waiting."""
+    from raysegda.models.segmenter import Segmenter
+
+    data = [experiment.config.data for experiment in experiments]
+    for location in {path for d in data for path in (d.source, d.target, d.val) if path}:
+        Dataset(location).verify()
+    for model, class_count in {(e.config.model, len(e.classes)) for e in experiments}:
+        Segmenter(model, class_count)
+
+
+def run_training(config: Config, out: Path, name: str | None) -> tuple[Result, Registration | None]:
+    run = RunDirectory(out)
+    if name is not None:
+        check_name(name)
+    experiment = experiment_for(config, run)
+    with exclusive(run.path):
+        if not run.result():
+            check_inputs([experiment])
+        store = Store()
+        mirror = MirroredRun(store, run, experiment)
+        if not run.result():
+            _train(mirror)
+        mirror.close()
+        result = run.result()
+        assert result is not None
+        return result, register(store, run, name, "being the final checkpoint") if name else None
+
+
+def _train(mirror: MirroredRun) -> None:
+    # Imported late, so that a finished run returns without loading Ray.
+    from raysegda.runtime.cluster import divide
+    from raysegda.runtime.trainer import fit
+    from raysegda.runtime.watch import watched_ray
+
+    run = mirror.directory
+    with watched_ray({run.path.name: mirror}, run.path):
+        fit(run, divide(mirror.experiment.config.train, 1))

@@ -1,0 +1,1 @@
+"""Search spaces, scheduling with Ray Tune, tables and reports."""

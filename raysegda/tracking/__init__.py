@@ -1,0 +1,7 @@
+"""MLflow: runs, artifacts and the registry. Only the driver talks to it."""
+
+import os
+
+# MLflow reads this once, when it is first imported.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")

@@ -1,0 +1,148 @@
+"""MLflow runs that mirror run directories."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+
+from raysegda.config.experiment import OPERATIONAL_KEYS, Experiment
+from raysegda.config.loading import as_settings
+from raysegda.engine.run_directory import RunDirectory, Standing, Status
+from raysegda.tracking.store import Store, without_secrets
+
+PACKAGE = Path(__file__).parent.parent
+LOGGED_STEP = "raysegda.logged_step"
+MAX_PARAM_LENGTH = 6000
+
+MLFLOW_STATUS = {
+    "pending": "SCHEDULED",
+    "unfinished": "RUNNING",
+    "finished": "FINISHED",
+    "stopped": "KILLED",
+    "interrupted": "KILLED",
+    "failed": "FAILED",
+}
+
+
+@cache
+def code_version() -> str:
+    """The release and a hash of the source, which also tells uncommitted edits apart."""
+    digest = hashlib.sha256()
+    for path in sorted(PACKAGE.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return f"{version('raysegda')}+{digest.hexdigest()[:12]}"
+
+
+def metric_key(name: str) -> str:
+    """Class names are the user's text, and MLflow allows few characters in keys."""
+    if re.fullmatch(r"[\w-]+([ /][\w-]+)*", name) and len(name) <= 200:
+        return name
+    readable = re.sub(r"[^\w-]+", "_", name)[:200]
+    return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+
+
+class TrackedRun:
+    """An MLflow run, continued if `run_id` is in this store and created otherwise."""
+
+    def __init__(
+        self, store: Store, run_id: str | None, name: str, parent: "TrackedRun | None" = None
+    ) -> None:
+        self.client = store.client
+        run = self._existing(run_id)
+        if run is None:
+            tags = {"mlflow.parentRunId": parent.id} if parent else {}
+            run = self.client.create_run(store.experiment_id, tags=tags, run_name=name)
+        self.id: str = run.info.run_id
+        self.tags: dict[str, str] = dict(run.data.tags)
+        self._params = set(run.data.params)
+
+    def _existing(self, run_id: str | None) -> Any:
+        try:
+            run = self.client.get_run(run_id) if run_id else None
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        return run if run and run.info.lifecycle_stage == "active" else None
+
+    def describe(self, params: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
+        """Parameters keep their first value, as MLflow requires. Tags take the latest."""
+        new = [Param(key, _text(value)) for key, value in params.items() if key not in self._params]
+        self._params |= params.keys()
+        self.tags |= {key: _text(value) for key, value in tags.items()}
+        self.client.log_batch(self.id, params=new, tags=[RunTag(k, self.tags[k]) for k in tags])
+
+    def set_status(self, status: Status | str) -> None:
+        if self.tags.get("raysegda.status") == status:
+            return
+        if status in ("pending", "unfinished"):
+            self.client.update_run(self.id, MLFLOW_STATUS[status])
+        else:
+            self.client.set_terminated(self.id, MLFLOW_STATUS[status])
+        self.describe({}, {"raysegda.status": status})
+
+
+def _text(value: Any) -> str:
+    return without_secrets(str(value))[:MAX_PARAM_LENGTH]
+
+
+class MirroredRun(TrackedRun):
+    """Claims a run directory for an experiment, and copies what appears in it to MLflow."""
+
+    def __init__(
+        self,
+        store: Store,
+        directory: RunDirectory,
+        experiment: Experiment,
+        parent: TrackedRun | None = None,
+    ) -> None:
+        super().__init__(store, directory.mlflow_run_id(), directory.path.name, parent)
+        self.directory, self.experiment = directory, experiment
+        directory.claim(experiment, self.id)
+        self._panels: set[Path] = set()
+        if self.tags.get("raysegda.status") in ("finished", "stopped"):
+            return
+        settings = as_settings(experiment.config)
+        tags = {f"fingerprint.{key}": value for key, value in experiment.fingerprints.items()}
+        tags |= {key: settings[key] for key in OPERATIONAL_KEYS}
+        self.describe(settings, {**tags, "code_version": code_version()})
+        self.client.log_artifact(self.id, str(directory.config))
+
+    def sync(self) -> Standing:
+        # Read first: whatever a run wrote before it ended is then certain to be copied below.
+        standing = self.directory.standing()
+        if self.tags.get("raysegda.status") == standing.status != "unfinished":
+            return standing
+        self._copy_metrics()
+        for panel in sorted(set(self.directory.panels.glob("*.png")) - self._panels):
+            self.client.log_artifact(self.id, str(panel), "panels")
+            self._panels.add(panel)
+        if standing.status == "finished" and self.directory.predictions.exists():
+            self.client.log_artifact(self.id, str(self.directory.predictions))
+        if standing.status == "failed":
+            self.describe({}, {"error": self.directory.error.read_text(encoding="utf-8")})
+        self.set_status(standing.status)
+        return standing
+
+    def close(self) -> None:
+        """Leave no run waiting or running once its command is over."""
+        if self.sync().status in ("pending", "unfinished"):
+            self.set_status("interrupted")
+
+    def _copy_metrics(self) -> None:
+        logged = int(self.tags.get(LOGGED_STEP, 0))
+        records = [record for record in self.directory.records() if record.step > logged]
+        if records:
+            metrics = [
+                Metric(metric_key(name), value, int(record.time * 1000), record.step)
+                for record in records
+                for name, value in record.metrics.items()
+            ]
+            self.client.log_batch(self.id, metrics)
+            self.describe({}, {LOGGED_STEP: records[-1].step})

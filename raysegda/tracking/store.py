@@ -1,0 +1,65 @@
+"""Which MLflow store is in use."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+
+from raysegda.errors import InputError
+
+DEFAULT_EXPERIMENT = "raysegda"
+
+
+def home() -> Path:
+    return Path(os.environ.get("RAYSEGDA_HOME") or "runs").expanduser().resolve()
+
+
+def without_secrets(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]*@", "", text)
+
+
+class Store:
+    """MLFLOW_TRACKING_URI, or SQLite under RAYSEGDA_HOME."""
+
+    def __init__(self, create: bool = True) -> None:
+        external = os.environ.get("MLFLOW_TRACKING_URI")
+        database = home() / "mlflow.db"
+        self.uri = external or f"sqlite:///{database}"
+        # A tracking server chooses where artifacts go. A database needs to be told.
+        self.artifacts = (home() / "artifacts").as_uri() if self.uri.startswith("sqlite") else None
+        if not external and not create and not database.exists():
+            raise InputError(
+                f"There is no MLflow store at {database}. Run this where you trained, "
+                "or set RAYSEGDA_HOME or MLFLOW_TRACKING_URI."
+            )
+        home().mkdir(parents=True, exist_ok=True)
+        try:
+            # Processes that race to create the database fail.
+            with FileLock(home() / ".mlflow.lock"):
+                self.client = MlflowClient(self.uri, self.uri)
+                if create:
+                    self.experiment_id = self._experiment()
+        except MlflowException as error:
+            raise InputError(
+                without_secrets(
+                    f"Cannot use the MLflow store {self.uri}: {error.message}\n"
+                    "Check MLFLOW_TRACKING_URI."
+                )
+            ) from error
+
+    def _experiment(self) -> str:
+        name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+        if existing := self.client.get_experiment_by_name(name):
+            return existing.experiment_id
+        return self.client.create_experiment(name, self.artifacts)
+
+    def ui_command(self, port: int) -> list[str]:
+        return [
+            *(sys.executable, "-m", "mlflow", "server", "--backend-store-uri", self.uri),
+            *("--host", "127.0.0.1", "--port", str(port), "--workers", "1"),
+            *("--artifacts-destination", str(home() / "artifacts")),
+        ]
