@@ -1,5 +1,6 @@
 """Atomic writes, format versions and locked output directories."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -42,6 +43,11 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except ValueError as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_version(content: Mapping[str, Any], supported: int, origin: object) -> None:

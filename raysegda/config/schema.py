@@ -37,8 +37,8 @@ class RareClassSettings(Section):
 
 
 class ModelSettings(Section):
-    encoder: str = "mit_b5"
-    pretrained: bool = True
+    encoder: str = "resnet50.a1_in1k"
+    pretrained: bool | str = True
     head: Literal["mlp", "daformer"] = "daformer"
     width: Annotated[int, Field(ge=1, le=4096)] = 256
 

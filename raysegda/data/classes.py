@@ -18,12 +18,12 @@ def read_classes(path: Path) -> list[str]:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check --classes.") from error
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    names = [" ".join(line.split()) for line in text.strip().splitlines()]
+    names = [" ".join(line.split()) for line in text.rstrip().splitlines()]
     for index, name in enumerate(names):
         if not name:
             raise InputError(
-                f"{path} has an empty line after {names[index - 1]}, which makes the later class "
-                "numbers ambiguous. Remove it, or name that class."
+                f"{path} has an empty line {index + 1}, which makes the later class numbers "
+                "ambiguous. Remove it, or name that class."
             )
         if name.startswith("#") or not name.isprintable():
             raise InputError(f"{path}: {name!r} is not a class name. Keep only names, in UTF-8.")

@@ -19,7 +19,7 @@ from raysegda.data.dataset import INDEX, MANIFEST, Dataset, Manifest, StoredFile
 from raysegda.data.folder import Sample, read_mask
 from raysegda.data.images import VOID, decode_image, encode_png, read_bytes
 from raysegda.errors import InputError, refuse
-from raysegda.files import exclusive, write_json
+from raysegda.files import exclusive, file_sha256, write_json
 
 SHARD_BYTES = 128 * 2**20
 SHARD_ROWS = 128
@@ -155,6 +155,4 @@ def _encode(sample: Sample, class_count: int) -> tuple[dict[str, Any], bytes]:
 
 
 def _stored(path: Path, rows: int) -> StoredFile:
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return StoredFile(file=path.name, rows=rows, sha256=digest)
+    return StoredFile(file=path.name, rows=rows, sha256=file_sha256(path))

@@ -1,6 +1,7 @@
 """Checking a config against its data, and replacing every `auto` with a value."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from raysegda.config.loading import Settings, as_settings, build
 from raysegda.config.rules import check_combination
 from raysegda.config.schema import Config
 from raysegda.config.types import AUTO
-from raysegda.data.dataset import Dataset
+from raysegda.data.dataset import Dataset, absolute
 from raysegda.errors import InputError, refuse, suggestion
+from raysegda.files import file_sha256
 
 # DAFormer's values, and the sizes it chose them for.
 PAPER_LR, PAPER_STEPS = 6e-5, 40_000
@@ -18,7 +20,8 @@ RARE_FRAME_SHARE = 3000 / (1914 * 1052)
 RARE_CROP_SHARE = 1500 / 512**2
 MAX_LR_BOOST = 8
 EVALUATIONS = 10
-MIN_EVALUATION_GAP = 300
+WEIGHT_KEYS = ("model.pretrained",)
+MIN_EVALUATION_GAP = 250
 
 
 def resolve(config: Config) -> Experiment:
@@ -32,10 +35,20 @@ def resolve(config: Config) -> Experiment:
     automatic = _automatic(config, datasets["data.source"])
     settings |= {key: value for key, value in automatic.items() if settings[key] == AUTO}
     settings |= {key: dataset.location for key, dataset in datasets.items()}
+    fingerprints = {key: dataset.manifest.fingerprint for key, dataset in datasets.items()}
+    for key in WEIGHT_KEYS:
+        if isinstance(settings[key], str):
+            settings[key] = absolute(settings[key])
+            fingerprints[key] = _weights_fingerprint(key, Path(settings[key]))
     resolved = build(Config, settings)
     _check_against_source(resolved, datasets["data.source"])
-    fingerprints = {key: dataset.manifest.fingerprint for key, dataset in datasets.items()}
     return Experiment(resolved, classes, fingerprints)
+
+
+def _weights_fingerprint(key: str, path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"{key}: there is no file of weights at {path}. Check the path.")
+    return file_sha256(path)
 
 
 def open_datasets(config: Config) -> dict[str, Dataset]:

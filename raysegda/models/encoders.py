@@ -6,7 +6,7 @@ import timm
 from torch import Tensor, nn
 
 from raysegda.errors import InputError, suggestion
-from raysegda.models.weights import hub_file
+from raysegda.models.weights import hub_file, load_exactly, read_tensors
 
 STAGES = 4
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
@@ -15,18 +15,26 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 class TimmEncoder(nn.Module):
     """The last four feature maps of a timm model."""
 
-    def __init__(self, name: str, pretrained: bool) -> None:
+    def __init__(self, name: str, pretrained: bool | str) -> None:
         super().__init__()
         if not timm.is_model(name):
             raise InputError(
                 f"model.encoder: timm has no model {name}.{suggestion(name, timm.list_models())}"
             )
+        tensors = None
         try:
-            weights = {"file": str(_timm_weights(name))} if pretrained else None
+            if pretrained:
+                file = _timm_weights(name) if pretrained is True else Path(pretrained)
+                tensors = read_tensors(file)
             self.network = timm.create_model(
-                name, pretrained=pretrained, pretrained_cfg_overlay=weights, features_only=True
+                name,
+                pretrained=bool(pretrained),
+                pretrained_cfg_overlay={"state_dict": tensors} if pretrained else None,
+                features_only=True,
             )
-        except RuntimeError as error:
+        except (RuntimeError, KeyError) as error:
+            if tensors is not None:
+                load_exactly(timm.create_model(name), tensors, file)
             raise InputError(f"model.encoder: cannot build {name}: {error}") from error
         self.channels: list[int] = self.network.feature_info.channels()[-STAGES:]
 

@@ -2,14 +2,16 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import RemoteEntryNotFoundError
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from raysegda.errors import InputError
@@ -23,17 +25,43 @@ def hub_file(repository: str, names: tuple[str, ...]) -> Path:
     for name in names:
         if isinstance(cached := try_to_load_from_cache(repository, name), str):
             return Path(cached)
-    failures = []
-    for name in names:
-        try:
-            return Path(hf_hub_download(repository, name))
-        except Exception as error:  # The client raises HTTP, OS and its own errors.
-            failures.append(error)
-    raise InputError(
-        f"Cannot download {repository} from Hugging Face, so 0 tensors matched: "
-        f"{str(failures[0]).splitlines()[0]}\nSet model.pretrained to a file of its weights, "
-        "or to false to train from random weights."
-    )
+    try:
+        for name in names[:-1]:
+            with suppress(RemoteEntryNotFoundError):
+                return Path(hf_hub_download(repository, name))
+        return Path(hf_hub_download(repository, names[-1]))
+    except Exception as error:  # The client raises HTTP, OS and its own errors.
+        raise InputError(
+            f"Cannot download {repository} from Hugging Face, so 0 tensors matched: "
+            f"{str(error).splitlines()[0]}\nSet model.pretrained to a file of its weights, "
+            "or to false to train from random weights."
+        ) from error
+
+
+def read_tensors(path: Path) -> Tensors:
+    """A safetensors or PyTorch file's tensors, by dotted name. No pickled code is run."""
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        content = torch.load(path, "cpu", weights_only=True)
+    except Exception as error:  # Each format and each kind of damage raises something else.
+        raise InputError(
+            f"Cannot read weights from {path}, so 0 tensors matched: it is missing, truncated, or "
+            f"holds objects other than tensors ({type(error).__name__}). Download it again, or "
+            "save only its state_dict."
+        ) from error
+    for wrapper in ("state_dict", "model"):
+        if isinstance(content, Mapping) and isinstance(content.get(wrapper), Mapping):
+            content = content[wrapper]
+    return {key.removeprefix("module."): value for key, value in _tensors_in(content)}
+
+
+def _tensors_in(content: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
+    if isinstance(content, Tensor):
+        yield name, content
+    elif isinstance(content, Mapping):
+        for key, value in content.items():
+            yield from _tensors_in(value, f"{name}.{key}" if name else str(key))
 
 
 def load_exactly(module: nn.Module, tensors: Mapping[str, Tensor], origin: object) -> None:

@@ -1,12 +1,17 @@
-"""torch.distributed's start-up under Ray Train, without an open port on a single machine."""
+"""Ray Train's TorchTrainer, adapted to a single machine and to a cluster without a dashboard."""
 
+import os
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ray
+from ray.train.torch import TorchTrainer
 from ray.train.torch.config import TorchConfig, _setup_torch_process_group, _TorchBackend
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+
+from raysegda.runtime.cluster import EMBEDDED
 
 
 class _LocalBackend(_TorchBackend):
@@ -38,3 +43,12 @@ class _LocalConfig(TorchConfig):
 def torch_config(workers: int) -> TorchConfig:
     one_machine = workers == 1 or sum(node["Alive"] for node in ray.nodes()) == 1
     return _LocalConfig() if one_machine else TorchConfig()
+
+
+class Trainer(TorchTrainer):
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()
+        if not os.environ.get(EMBEDDED):
+            return callbacks
+        # The cleaner needs the dashboard. Without one it only delays each run's end by 12 s.
+        return [c for c in callbacks if not isinstance(c, PlacementGroupCleanerCallback)]

@@ -13,7 +13,7 @@ from ray._private import node, ray_constants
 from raysegda.config.schema import TrainSettings
 from raysegda.errors import InputError
 
-OBJECT_STORE_BYTES = 2**30
+EMBEDDED = "RAYSEGDA_EMBEDDED_RAY"  # set in every process of an embedded cluster
 MAX_THREADS_PER_GPU = 4
 # Two small trials use a CPU better than one, as each works while the other starts up.
 CPU_TRIALS, CPU_TRIAL_BYTES = 2, 6 * 2**30
@@ -41,7 +41,7 @@ def ray_session() -> Iterator[None]:
             yield
         else:
             with _private():
-                ray.init("local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES)
+                ray.init("local", include_dashboard=False)
                 yield
     finally:
         ray.shutdown()
@@ -60,6 +60,7 @@ def _join(address: str) -> None:
 def _private() -> Iterator[None]:
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     environment = {
+        EMBEDDED: "1",
         # Despite its name, this keeps Ray on 127.0.0.1 on Linux too.
         ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
         "GLOO_SOCKET_IFNAME": loopback,

@@ -1,7 +1,11 @@
-"""Ray Data streams that follow the sample plan."""
+"""Ray Data streams that follow the sample plan.
 
-import gc
+The plan is read a window at a time, the next while this one is trained on. One long dataset would
+not do: under back-pressure Ray Data's scheduling thread spins, and takes the GIL from the step.
+"""
+
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
 import cv2
@@ -11,23 +15,21 @@ import ray.data
 from raysegda.config.schema import Config
 from raysegda.data.plan import Batch, SamplePlan
 
-# Each block costs Ray Data about 20 ms, and planning it 1.5 ms before the first batch arrives.
+# A block costs Ray Data about 20 ms, and a window about 100 ms.
 BLOCK_BYTES = 8 * 2**20
 MAX_BLOCK_STEPS = 16
-WINDOW_BLOCKS = 256
-# With at most this much made and waiting, memory does not grow with the run or the dataset.
-BUFFER_BLOCKS = 6
+# A worker holds two windows, however long the run and however large the dataset.
+WINDOW_BLOCKS = 16
 
 
 def stream(config: Config, steps: range, groups: Sequence[int], readers: int) -> Iterator[Batch]:
     """The batch of each step, in order. Any step can come first: none before it is read."""
-    width, height = config.data.crop
-    step_bytes = 8 * width * height * config.data.batch * len(groups)
-    block_steps = min(max(BLOCK_BYTES // step_bytes, 1), MAX_BLOCK_STEPS)
-    _configure(BUFFER_BLOCKS * block_steps * step_bytes)
-    blocks = [steps[first : first + block_steps] for first in range(0, len(steps), block_steps)]
-    for first in range(0, len(blocks), WINDOW_BLOCKS):
-        window = blocks[first : first + WINDOW_BLOCKS]
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    context.execution_options.preserve_order = True
+
+    def read(window: list[range]) -> list[Batch]:
         plan = [{"start": block.start, "stop": block.stop} for block in window]
         dataset = ray.data.from_items(plan, override_num_blocks=len(plan)).map_batches(
             _read_block,
@@ -35,24 +37,34 @@ def stream(config: Config, steps: range, groups: Sequence[int], readers: int) ->
             batch_size=None,
             # Readers reserve no CPU: with every CPU reserved by workers they would never start.
             num_cpus=0,
-            compute=ray.data.TaskPoolStrategy(size=readers),
+            compute=ray.data.TaskPoolStrategy(size=min(readers, len(plan))),
         )
-        for block in dataset.iter_batches(batch_size=None, prefetch_batches=1):
-            for row in zip(*block.values(), strict=True):
-                yield dict(zip(block, row, strict=True))
-        # Blocks are freed only once their dataset is collected.
-        del dataset
-        gc.collect()
+        # Copies, because Ray frees a block only when a cycle around its dataset is collected.
+        return [
+            {key: crops.copy() for key, crops in zip(block, row, strict=True)}
+            for block in dataset.iter_batches(batch_size=None, prefetch_batches=0)
+            for row in zip(*block.values(), strict=True)
+        ]
+
+    width, height = config.data.crop
+    step_bytes = 8 * width * height * config.data.batch * len(groups)
+    block_steps = min(max(BLOCK_BYTES // step_bytes, 1), MAX_BLOCK_STEPS)
+    with ThreadPoolExecutor(1) as background:
+        ready: list[Batch] = []
+        for window in windows(steps, block_steps):
+            coming = background.submit(read, window)
+            yield from ready
+            ready = coming.result()
+        yield from ready
 
 
-def _configure(buffer_bytes: int) -> None:
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = False
-    context.print_on_execution_start = False
-    context.execution_options.preserve_order = True
-    context.execution_options.resource_limits = ray.data.ExecutionResources.for_limits(
-        object_store_memory=buffer_bytes
-    )
+def windows(steps: range, block_steps: int) -> Iterator[list[range]]:
+    """Blocks of steps. The first windows are short, so that training starts soon."""
+    size = 1
+    while steps:
+        window, steps = steps[: size * block_steps], steps[size * block_steps :]
+        yield [window[first : first + block_steps] for first in range(0, len(window), block_steps)]
+        size = min(2 * size, WINDOW_BLOCKS)
 
 
 @lru_cache(maxsize=8)

@@ -25,13 +25,11 @@ def fit(
     run: RunDirectory, slots: Slots, judge: "Judge | None" = None, callbacks: Sequence[Any] = ()
 ) -> None:
     """Train until the run is finished or stopped. A failure is also written to its error.txt."""
-    from ray.train.torch import TorchTrainer
-
-    from raysegda.runtime.backend import torch_config
+    from raysegda.runtime.backend import Trainer, torch_config
 
     train = run.experiment().config.train
     scratch = run.path / ".ray"
-    trainer = TorchTrainer(
+    trainer = Trainer(
         partial(_work, run, train.threads or slots.threads, judge),
         torch_config=torch_config(train.workers),
         scaling_config=ray.train.ScalingConfig(

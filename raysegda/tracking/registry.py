@@ -1,6 +1,5 @@
 """Registering models, the alias `champion`, and fetching registered weights."""
 
-import hashlib
 import re
 import shutil
 import tempfile
@@ -14,11 +13,12 @@ import numpy as np
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
+from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.types import Schema, TensorSpec
 
 from raysegda.engine.run_directory import RunDirectory
 from raysegda.errors import InputError
-from raysegda.files import MODEL_FILE, atomic
+from raysegda.files import MODEL_FILE, atomic, file_sha256
 from raysegda.tracking.runs import PACKAGE, code_version
 from raysegda.tracking.store import Store, home
 
@@ -90,8 +90,8 @@ def _deserves_alias(new: ModelVersion, holder: ModelVersion, versions: list[Mode
 
 
 def _upload(store: Store, run: RunDirectory, run_id: str, classes: list[str]) -> str:
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*(type hints|input example)")
+    # MLflow's warnings here are advice on inferring the signature, which is given.
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True):
         path = Path(folder, "model")
         mlflow.pyfunc.save_model(
             path,
@@ -113,14 +113,12 @@ def fetch_weights(uri: str) -> Path:
     try:
         with tempfile.TemporaryDirectory() as folder:
             mlflow.artifacts.download_artifacts(
-                uri, dst_path=folder, tracking_uri=store.uri, registry_uri=store.uri
+                _location(store, uri), dst_path=folder, tracking_uri=store.uri
             )
             fetched = next(Path(folder).rglob(MODEL_FILE), None)
             if fetched is None:
                 raise InputError(f"{uri} is not a raysegda model: it has no {MODEL_FILE}.")
-            with fetched.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
-            kept = home() / "downloads" / f"{digest}.safetensors"
+            kept = home() / "downloads" / f"{file_sha256(fetched)}.safetensors"
             if not kept.exists():
                 with atomic(kept) as partial:
                     shutil.move(fetched, partial)
@@ -130,3 +128,12 @@ def fetch_weights(uri: str) -> Path:
         raise InputError(
             f"Cannot fetch {uri}: {error}\nThe registered models are: {known or 'none'}."
         ) from error
+
+
+def _location(store: Store, uri: str) -> str:
+    """MLflow's downloader looks `models:/` up in the default registry, whichever it is given."""
+    if not uri.startswith("models:/"):
+        return uri
+    return store.client.get_model_version_download_uri(
+        *get_model_name_and_version(store.client, uri)
+    )

@@ -2,11 +2,11 @@
 model.encoder: resnet18.a1_in1k
 model.head: mlp
 model.width: 64
-data.crop: 160
-data.source_size: [384, 192]
-data.target_size: [384, 192]
-train.steps: 1200
-train.checkpoint_every: 300
+data.crop: 192
+data.source_size: [576, 288]
+data.target_size: [576, 288]
+train.steps: 1000
+train.checkpoint_every: 250
 train.evaluate_every: auto
 teacher.momentum: 0.99
 contrast.samples: 256

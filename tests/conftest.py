@@ -1,0 +1,55 @@
+import os
+
+import huggingface_hub.constants
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from raysegda import api
+from raysegda.data.scenes import CLASSES, write_scenes
+
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+os.environ["HF_HUB_OFFLINE"] = "1"
+huggingface_hub.constants.HF_HUB_OFFLINE = True
+for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
+    os.environ.pop(name, None)
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYSEGDA_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Folders of generated scenes, and their shards under shards/."""
+    root = tmp_path_factory.mktemp("scenes")
+    (root / "classes.txt").write_text("\n".join(CLASSES))
+    for name, count in {"day": 12, "night": 8, "val": 5}.items():
+        write_scenes(root / name, count, night=name != "day", labelled=True)
+        api.prepare("folder", root / name, root / "shards" / name, root / "classes.txt")
+    api.prepare("folder", root / "night/images", root / "shards/unlabelled")
+    return root
+
+
+@pytest.fixture(scope="session")
+def tiny(scenes):
+    """Overrides that make any preset take a step in milliseconds."""
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet").state_dict(), scenes / "encoder.safetensors")
+    return {
+        "data.source": str(scenes / "shards/day"),
+        "data.target": str(scenes / "shards/unlabelled"),
+        "data.val": str(scenes / "shards/val"),
+        "data.crop": 64,
+        "data.source_size": None,
+        "data.target_size": None,
+        "model.encoder": "test_resnet",
+        "model.pretrained": str(scenes / "encoder.safetensors"),
+        "model.width": 16,
+        "train.steps": 4,
+        "train.threads": 1,
+        "train.precision": "fp32",
+    }

@@ -1,0 +1,92 @@
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import torch
+
+from raysegda.config.loading import load_config
+from raysegda.data.plan import SamplePlan
+from raysegda.engine.learner import Learner
+from raysegda.engine.loop import Loop
+from raysegda.engine.resolve import resolve
+from raysegda.engine.run_directory import RunDirectory
+
+CPU = torch.device("cpu")
+REPOSITORY = Path(__file__).parent.parent
+
+
+def experiment(presets, settings):
+    return resolve(load_config([*presets.split(), "laptop"], settings))
+
+
+def learner_and_plan(presets, settings):
+    resolved = experiment(presets, settings)
+    return Learner(resolved.config, resolved.classes, CPU), SamplePlan(resolved.config)
+
+
+def claimed(path, presets, settings):
+    run = RunDirectory(path)
+    run.claim(experiment(presets, settings))
+    return run
+
+
+def train_here(path, presets, settings):
+    """The whole loop in this process, without Ray."""
+    run = claimed(path, presets, settings)
+    Loop(run, CPU).train()
+    return run
+
+
+def as_arguments(settings):
+    return [f"{key}={'null' if value is None else value}" for key, value in settings.items()]
+
+
+@dataclass
+class Finished:
+    code: int
+    stdout: str
+    stderr: str
+    listening: set[str]  # every address that it or a descendant listened on
+    outside: str  # its blocked attempts to reach past loopback
+    survivors: list[psutil.Process]
+
+
+def command(arguments, folder, during=None, timeout=420):
+    """Run the CLI in `folder`, watching its sockets. `during` is polled until it returns true."""
+    log = folder / "outside.log"
+    log.write_text("")
+    environment = os.environ | {
+        "PYTHONPATH": str(REPOSITORY / "tests/guard"),
+        "OUTSIDE_LOG": str(log),
+        "RAYSEGDA_HOME": str(folder / "home"),
+    }
+    listening, family = set(), set()
+    with (folder / "stdout").open("w") as out, (folder / "stderr").open("w") as err:
+        process = psutil.Popen(
+            [sys.executable, "-m", "raysegda", *map(str, arguments)],
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=err,
+        )
+        deadline = time.monotonic() + timeout
+        while process.poll() is None:
+            if time.monotonic() > deadline:
+                process.kill()
+                raise TimeoutError((folder / "stderr").read_text())
+            family |= {process, *process.children(recursive=True)}
+            pids = {member.pid for member in family}
+            sockets = psutil.net_connections()
+            listening |= {s.laddr.ip for s in sockets if s.pid in pids and s.status == "LISTEN"}
+            if during and during(process):
+                during = None
+            time.sleep(0.5)
+    _, alive = psutil.wait_procs(family - {process}, timeout=10)
+    survivors = [member for member in alive if member.status() != psutil.STATUS_ZOMBIE]
+    texts = [(folder / name).read_text() for name in ("stdout", "stderr")]
+    return Finished(process.returncode, *texts, listening, log.read_text(), survivors)

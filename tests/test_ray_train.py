@@ -1,0 +1,110 @@
+"""Real Ray Train and Ray Data."""
+
+import json
+import signal
+import time
+
+import numpy as np
+import pytest
+import ray
+import torch
+from helpers import as_arguments, claimed, command, experiment, train_here
+from mlflow import MlflowClient
+
+from raysegda.engine.checkpoint import list_checkpoints
+from raysegda.engine.loop import read_in_process
+from raysegda.models.weights import read_stored
+from raysegda.runtime import stream as streams
+from raysegda.runtime.backend import Trainer, torch_config
+from raysegda.runtime.cluster import ray_session
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="class")
+def cluster():
+    with ray_session():
+        yield
+
+
+@pytest.mark.usefixtures("cluster")
+class TestOnOneCluster:
+    def test_stream_follows_the_plan_from_any_step_in_bounded_memory(self, tiny, monkeypatch):
+        monkeypatch.setattr(streams, "WINDOW_BLOCKS", 2)
+        config = experiment("prn", tiny | {"data.crop": 128}).config
+        steps = range(32_500, 32_900)
+        expected = read_in_process(config, steps, [1])
+        for batch, plain in zip(streams.stream(config, steps, [1], 2), expected, strict=True):
+            assert batch.keys() == plain.keys()
+            assert all(np.array_equal(batch[key], plain[key]) for key in plain)
+        time.sleep(1)  # Ray's account of its store lags.
+        store = [
+            r()["object_store_memory"] for r in (ray.cluster_resources, ray.available_resources)
+        ]
+        window_bytes = 2 * 16 * sum(array.nbytes for array in plain.values())
+        assert store[0] - store[1] <= 2 * window_bytes
+
+    def test_two_workers_end_with_identical_students_and_teachers(self, tiny, tmp_path):
+        run = claimed(tmp_path / "two", "prn", tiny | {"train.workers": 2})
+
+        def work():
+            from raysegda.engine.loop import Loop
+
+            torch.set_num_threads(1)
+            loop = Loop(run, torch.device("cpu"))
+            loop.train()
+            rank = ray.train.get_context().get_world_rank()
+            torch.save(loop.learner.state_dict(), tmp_path / f"rank{rank}.pt")
+
+        Trainer(
+            work,
+            torch_config=torch_config(2),
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=2, resources_per_worker={"CPU": 0.5}
+            ),
+            run_config=ray.train.RunConfig(storage_path=str(tmp_path / "ray")),
+        ).fit()
+        first, second = (torch.load(tmp_path / f"rank{r}.pt", weights_only=True) for r in (0, 1))
+        assert any(key.startswith("parts.teacher") for key in first)
+        torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+        # One worker with both groups does the same maths. Only BatchNorm's running means differ.
+        alone = train_here(tmp_path / "one", "prn", tiny | {"train.groups": 2})
+        assert alone.records()[0].metrics["loss/target"] == pytest.approx(
+            run.records()[0].metrics["loss/target"], rel=1e-4
+        )
+        single, _ = read_stored(list_checkpoints(alone.checkpoints)[0], 1)
+        gaps = [(single[k] - v).abs().mean() for k, v in first.items() if k.endswith(".weight")]
+        assert max(gaps) < 1e-5
+
+
+def test_interrupted_two_worker_run_resumes_and_then_returns_at_once(tiny, tmp_path):
+    settings = tiny | {"train.steps": 150, "train.checkpoint_every": 10, "train.log_every": 10}
+    arguments = ["train", "dacs", "laptop", *as_arguments(settings), "--out", "run"]
+
+    def interrupt(process):
+        if list_checkpoints(tmp_path / "run/checkpoints"):
+            process.send_signal(signal.SIGINT)
+            return True
+        return False
+
+    broken = command([*arguments, "train.workers=2"], tmp_path, interrupt)
+    assert (broken.code, broken.survivors, broken.outside) == (130, [], ""), broken.stderr
+    assert broken.listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    client = MlflowClient(f"sqlite:///{tmp_path}/home/mlflow.db")
+    run_id = json.loads((tmp_path / "run/run.json").read_text())["mlflow_run_id"]
+    assert client.get_run(run_id).info.status == "KILLED"
+
+    resumed = command(arguments, tmp_path)
+    assert resumed.code == 0, resumed.stderr
+    result = json.loads((tmp_path / "run/result.json").read_text())
+    assert set(result) == {"steps", "miou", "iou", "weights_sha256", "mlflow_run_id"}
+    assert (result["steps"], result["mlflow_run_id"]) == (150, run_id)
+    assert client.get_run(run_id).info.status == "FINISHED"
+    assert client.get_run(run_id).data.params["train.groups"] == "2"
+    history = client.get_metric_history(run_id, "loss/source")
+    assert [point.step for point in history] == list(range(10, 151, 10))
+
+    again = command([*arguments, "--register", "m"], tmp_path)
+    assert (again.code, again.listening, again.stderr) == (0, set(), "")
+    assert client.get_model_version_by_alias("m", "champion").run_id == run_id
