@@ -123,10 +123,11 @@ def report(directory: PathLike) -> SweepOutcome:
 
 
 def load_model(model: PathLike) -> TrainedModel:
-    """Load the --out directory of a run or sweep, or a URI such as models:/NAME@champion."""
+    """Load a run's or sweep's directory, a models:/ URI, or a paper's released checkpoint."""
+    from raysegda.files import MLFLOW_SCHEMES
     from raysegda.models.trained import TrainedModel
 
-    if str(model).startswith(("models:/", "runs:/")):
+    if str(model).startswith(MLFLOW_SCHEMES):
         from raysegda.tracking.registry import fetch_weights
 
         model = fetch_weights(str(model))

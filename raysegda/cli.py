@@ -25,7 +25,7 @@ Register = Annotated[
     str | None, typer.Option(metavar="NAME", help="Register the model in MLflow under this name.")
 ]
 Model = Annotated[
-    str, typer.Argument(help="The --out of a run or sweep, or models:/NAME@champion.")
+    str, typer.Argument(help="The --out of a run or sweep, models:/NAME@champion, or a checkpoint.")
 ]
 
 

@@ -1,10 +1,13 @@
 """The few collectives that training needs. Each does nothing on a single worker."""
 
 from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
+
+T = TypeVar("T")
 
 
 def rank() -> int:
@@ -34,3 +37,20 @@ def total_each(tensors: Sequence[Tensor], scale: float = 1.0) -> None:
     flat = total(torch.cat([tensor.reshape(-1) for tensor in tensors])).mul_(scale)
     for tensor, piece in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
         tensor.copy_(piece.view(tensor.shape))
+
+
+def gather(items: list[T]) -> list[T]:
+    """The items that the workers made from `my_share(count)`, in index order, on every worker."""
+    if world_size() == 1:
+        return items
+    shares: list[Any] = [None] * world_size()
+    dist.all_gather_object(shares, items)
+    count = sum(map(len, shares))
+    return [shares[index % len(shares)][index // len(shares)] for index in range(count)]
+
+
+def synchronise_norms(module: nn.Module) -> None:
+    """Average BatchNorm's statistics, which each worker gathers from its own groups."""
+    norms = [m for m in module.modules() if isinstance(m, nn.BatchNorm2d) and m.training]
+    statistics = [b for norm in norms for b in norm.buffers(False) if b.is_floating_point()]
+    total_each(statistics, 1 / world_size())

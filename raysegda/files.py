@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from raysegda.errors import InputError
 
 MODEL_FILE = "model.safetensors"
+MLFLOW_SCHEMES = ("models:/", "runs:/")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import huggingface_hub.constants
 import pytest
 import timm
 import torch
+from helpers import train_here
 from safetensors.torch import save_file
 
 from raysegda import api
@@ -53,3 +54,15 @@ def tiny(scenes):
         "train.threads": 1,
         "train.precision": "fp32",
     }
+
+
+@pytest.fixture(scope="session")
+def source_run(tiny, tmp_path_factory):
+    """A model that has learned the day scenes."""
+    settings = {"train.steps": 120, "optim.lr": 3e-3, "data.val": tiny["data.source"]}
+    return train_here(tmp_path_factory.mktemp("source"), "source-only", tiny | settings)
+
+
+@pytest.fixture(scope="session")
+def from_source(tiny, source_run):
+    return tiny | {"model.init": str(source_run.path), "data.val": None}

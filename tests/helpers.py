@@ -11,12 +11,27 @@ import torch
 from raysegda.config.loading import load_config
 from raysegda.data.plan import SamplePlan
 from raysegda.engine.learner import Learner
-from raysegda.engine.loop import Loop
+from raysegda.engine.loop import Loop, read_in_process
 from raysegda.engine.resolve import resolve
 from raysegda.engine.run_directory import RunDirectory
 
 CPU = torch.device("cpu")
 REPOSITORY = Path(__file__).parent.parent
+
+
+# Every part that can act at once.
+EVERYTHING = (
+    "prn mic hrda",
+    {
+        "teacher.update": "dtu",
+        "teacher.max_interval": 11,
+        "tcr.keep": 0.5,
+        "tcr.interval": 4,
+        "dsu.probability": 0.5,
+        "pseudo.negative_weight": 0.5,
+        "strong_view.enabled": True,
+    },
+)
 
 
 def experiment(presets, settings):
@@ -39,6 +54,24 @@ def train_here(path, presets, settings):
     run = claimed(path, presets, settings)
     Loop(run, CPU).train()
     return run
+
+
+def failing_at(step):
+    """A stream that breaks off before `step`."""
+
+    def stream(config, steps, *rest):
+        for number, batch in zip(steps, read_in_process(config, steps, *rest), strict=True):
+            if number == step:
+                raise KeyboardInterrupt
+            yield batch
+
+    return stream
+
+
+def take_steps(learner, plan, steps):
+    """Each step's losses and diagnostics."""
+    learner.begin_phase(0)
+    return [learner.step(step, plan.batch(step, [0])) for step in range(steps)]
 
 
 def as_arguments(settings):

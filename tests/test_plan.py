@@ -51,8 +51,9 @@ def test_rare_class_sampling_follows_daformers_formula():
     assert (counts[draws[:, 0], draws[:, 1]] > 10).all()
 
 
-def test_images_without_a_rare_class_are_still_seen_by_default():
-    sampler = RareClassSampler(np.array([[1000, 0], [900, 100]]), RareClassSettings(min_pixels=10))
+def test_images_without_a_rare_class_are_still_seen_by_default(tiny):
+    settings = experiment("prn", tiny).config.rare_class
+    sampler = RareClassSampler(np.array([[1000, 0], [900, 100]]), settings)
     rng = np.random.default_rng(0)
     assert {sampler.draw(rng)[0] for _ in range(200)} == {0, 1}
 

@@ -47,7 +47,10 @@ def test_champion_moves_only_to_a_model_that_is_not_worse(trained, tiny, tmp_pat
         "models:/model/2",
         f"runs:/{runs[0].mlflow_run_id()}/model",
     ):
-        assert weights_sha256(api.load_model(uri).network) == trained.result().weights_sha256
+        assert (
+            weights_sha256(api.load_model(uri).network.state_dict())
+            == trained.result().weights_sha256
+        )
     with pytest.raises(InputError, match="The registered models are: model"):
         api.load_model("models:/modle@champion")
 

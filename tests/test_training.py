@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, claimed, experiment, learner_and_plan, train_here
+from helpers import CPU, claimed, experiment, failing_at, learner_and_plan, train_here
 from sklearn.metrics import jaccard_score
 
 from raysegda import api
@@ -14,7 +14,7 @@ from raysegda.engine import learner as learner_module
 from raysegda.engine.checkpoint import list_checkpoints
 from raysegda.engine.evaluation import confusion_matrix, scores_from
 from raysegda.engine.learner import Learner
-from raysegda.engine.loop import Loop, read_in_process
+from raysegda.engine.loop import Loop
 from raysegda.errors import InputError, TrainingError
 from raysegda.models import trained, weights
 
@@ -107,14 +107,6 @@ def test_turning_a_part_on_changes_no_other_draw(tiny):
     torch.testing.assert_close(*groups, rtol=0, atol=0)
 
 
-def failing_at(step):
-    def stream(config, steps, groups):
-        yield from read_in_process(config, range(steps.start, step), groups)
-        raise KeyboardInterrupt
-
-    return stream
-
-
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_resumed_run_equals_an_undisturbed_one(tiny, tmp_path, precision):
     settings = tiny | {"train.checkpoint_every": 2, "train.log_every": 1}
@@ -128,7 +120,7 @@ def test_resumed_run_equals_an_undisturbed_one(tiny, tmp_path, precision):
     assert [(r.step, r.metrics) for r in run.records()] == [
         (r.step, r.metrics) for r in whole.records()
     ]
-    saved = [weights.read_stored(list_checkpoints(r.checkpoints)[0], 1)[0] for r in (run, whole)]
+    saved = [weights.read_tensors(list_checkpoints(r.checkpoints)[0]) for r in (run, whole)]
     torch.testing.assert_close(*saved, rtol=0, atol=0)
 
 
@@ -155,13 +147,13 @@ def test_failed_checkpoint_write_leaves_the_previous_one(tiny, tmp_path, monkeyp
 
 
 def test_nan_stops_the_run_names_the_loss_and_keeps_the_checkpoint(tiny, tmp_path, monkeypatch):
-    calls, real = [], learner_module.cross_entropy
+    calls, real = [], learner_module.view_loss
 
     def poisoned(*arguments):
         calls.append(None)
         return real(*arguments) * (torch.nan if len(calls) == 6 else 1)
 
-    monkeypatch.setattr(learner_module, "cross_entropy", poisoned)
+    monkeypatch.setattr(learner_module, "view_loss", poisoned)
     with pytest.raises(TrainingError, match="loss/target became nan at step 3"):
         train_here(tmp_path, "prn", tiny | {"train.checkpoint_every": 2})
     assert [p.stem for p in list_checkpoints(tmp_path / "checkpoints")] == ["step-000000002"]
@@ -170,7 +162,7 @@ def test_nan_stops_the_run_names_the_loss_and_keeps_the_checkpoint(tiny, tmp_pat
 def test_all_void_batch_gives_finite_losses_and_weights(tiny):
     learner, plan = learner_and_plan("prn", tiny)
     batch = plan.batch(2, [0])
-    batch["source_label"][:], batch["target_valid"][:], batch["source"][:] = 255, 0, 0
+    batch["source_label"][:], batch["target_region"][:], batch["source"][:] = 255, 0, 0
     values = learner.step(2, batch)
     assert values["loss/source"] == values["loss/target"] == 0
     assert all(value.isfinite().all() for value in [*values.values(), *learner.parameters()])
@@ -185,9 +177,8 @@ def test_padding_of_small_target_images_is_not_learned_from(tiny):
     assert (pseudo.labels[:, :96, :128] != 255).all()
 
 
-def test_source_only_learns_the_day_scenes(tiny, tmp_path):
-    settings = {"train.steps": 120, "optim.lr": 3e-3, "data.val": tiny["data.source"]}
-    assert train_here(tmp_path, "source-only", tiny | settings).result().miou > 50
+def test_source_only_learns_the_day_scenes(source_run):
+    assert source_run.result().miou > 50
 
 
 @pytest.mark.parametrize("seed", range(3))

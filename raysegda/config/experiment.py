@@ -11,6 +11,7 @@ from raysegda.errors import refuse
 
 # Keys that change how a run is carried out and watched, but not what it learns.
 OPERATIONAL_KEYS = (
+    "data.root",
     "train.workers",
     "train.threads",
     "train.checkpoint_every",
@@ -26,6 +27,7 @@ class Experiment:
     config: Config
     classes: list[str]
     fingerprints: dict[str, str]  # by key, such as data.source
+    init_run_id: str | None = None  # the MLflow run that trained model.init
 
     def identity(self) -> Settings:
         """Files count by their content, so they may move."""

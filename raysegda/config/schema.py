@@ -1,6 +1,6 @@
 """Every setting of a run. docs/configuration.md explains each key."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -9,6 +9,7 @@ from raysegda.config.types import (
     Auto,
     Count,
     Positive,
+    PositiveRange,
     Section,
     Share,
     ShareRange,
@@ -16,38 +17,69 @@ from raysegda.config.types import (
     Weight,
 )
 
+# With sides that are multiples of this, each of HRDA's windows falls on whole logits.
+HRDA_MULTIPLE = 64
+
+BenchmarkName = Literal[
+    "gta-cityscapes",
+    "synthia-cityscapes",
+    "cityscapes-darkzurich",
+    "cityscapes-acdc",
+    "gta-cdriving",
+]
+
 
 class DataSettings(Section):
     source: str | None = None
     target: str | None = None
     val: str | None = None
-    crop: Size = (512, 512)
+    benchmark: BenchmarkName | None = None
+    root: str | None = None
+    crop: Auto[Size] = AUTO
+    teacher_crop: Auto[Size] = AUTO
     source_size: Auto[Size | None] = AUTO
     target_size: Auto[Size | None] = AUTO
     batch: Annotated[int, Field(ge=1, le=1024)] = 2
     max_class_share: Share = 0.75
 
 
+class SourceSettings(Section):
+    enabled: bool = True
+
+
 class RareClassSettings(Section):
     enabled: bool = False
     temperature: Positive = 0.01
-    uniform_share: Share = 0.1
+    uniform_share: Auto[Share] = AUTO
     min_pixels: Auto[Annotated[int, Field(ge=0)]] = AUTO
     min_crop_pixels: Auto[Annotated[int, Field(ge=0)]] = AUTO
 
 
-class ModelSettings(Section):
-    encoder: str = "resnet50.a1_in1k"
+class Architecture(Section):
+    """What a file of weights needs to become a network."""
+
+    encoder: Auto[str] = AUTO
+    head: Auto[Literal["mlp", "daformer", "deeplabv2"]] = AUTO
+    width: Auto[Annotated[int, Field(ge=1, le=4096)]] = AUTO
+    dilations: Auto[Annotated[list[Count], Field(min_length=1, max_length=16)]] = AUTO
+    align_corners: Auto[bool] = AUTO
+    hrda: Auto[bool] = AUTO
+
+
+class ModelSettings(Architecture):
     pretrained: bool | str = True
-    head: Literal["mlp", "daformer"] = "daformer"
-    width: Annotated[int, Field(ge=1, le=4096)] = 256
+    init: str | None = None
+    frozen_norm: bool = False
 
 
 class OptimSettings(Section):
+    kind: Literal["adamw", "sgd"] = "adamw"
     lr: Auto[Positive] = AUTO
-    head_lr_factor: Positive = 10.0
+    head_lr_factor: Auto[Positive] = AUTO
     weight_decay: Weight = 0.01
     warmup: Share = 0.0375
+    power: Weight = 1.0
+    horizon: Annotated[float, Field(ge=1)] = 1.0
 
 
 class TrainSettings(Section):
@@ -63,11 +95,23 @@ class TrainSettings(Section):
 
 class TeacherSettings(Section):
     enabled: bool = False
+    update: Literal["ema", "interval", "dtu"] = "ema"
     momentum: Share = 0.999
+    gamma: Share = 0.99
+    interval: Count = 12
+    max_interval: Annotated[int, Field(ge=1, le=100_000)] = 50
+    score: Literal["snd", "entropy"] = "snd"
+    is_result: bool = False
 
 
 class PseudoSettings(Section):
+    rule: Literal["confidence", "adaptive"] = "confidence"
     threshold: Share = 0.968
+    negative_weight: Weight = 0.0
+    score_momentum: Share = 0.9
+    ignore_margins: bool = False
+    margins: Auto[Annotated[list[Share], Field(min_length=4, max_length=4)]] = AUTO
+    margins_of: Auto[Literal["frame", "crop"]] = AUTO
 
 
 class MixSettings(Section):
@@ -76,14 +120,25 @@ class MixSettings(Section):
     blur: Share = 0.5
 
 
+class StrongViewSettings(Section):
+    enabled: bool = False
+    scale: Auto[PositiveRange] = AUTO
+    cutout: Share = 0.25
+
+
 class FourierSettings(Section):
     enabled: bool = False
     band: Annotated[float, Field(ge=0, le=0.5)] = 0.005
 
 
+class DsuSettings(Section):
+    probability: Share = 0.0
+
+
 class PrnSettings(Section):
     enabled: bool = False
     noise_mask: bool = True
+    replace_noisy: bool = True
     source_weight: Weight = 25.0
     target_weight: Weight = 1.0
     threshold: Share = 0.968
@@ -102,9 +157,26 @@ class FeatureDistanceSettings(Section):
     classes: Auto[list[str]] = AUTO
 
 
+class MicSettings(Section):
+    weight: Weight = 0.0
+    ratio: Share = 0.7
+    patch: Auto[Count] = AUTO
+    images: Auto[Literal["target", "both"]] = AUTO
+
+
+class TcrSettings(Section):
+    keep: Share = 0.0
+    interval: Auto[Count] = AUTO
+    rank: Literal["consistency", "entropy"] = "consistency"
+    classes: Auto[list[str] | None] = AUTO
+    companions: Auto[list[list[str]]] = AUTO
+    balance_images: bool = True
+
+
 class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     data: DataSettings = DataSettings()
+    source: SourceSettings = SourceSettings()
     rare_class: RareClassSettings = RareClassSettings()
     model: ModelSettings = ModelSettings()
     optim: OptimSettings = OptimSettings()
@@ -112,10 +184,16 @@ class Config(Section):
     teacher: TeacherSettings = TeacherSettings()
     pseudo: PseudoSettings = PseudoSettings()
     mix: MixSettings = MixSettings()
+    strong_view: StrongViewSettings = StrongViewSettings()
     fourier: FourierSettings = FourierSettings()
+    dsu: DsuSettings = DsuSettings()
     prn: PrnSettings = PrnSettings()
     contrast: ContrastSettings = ContrastSettings()
     feature_distance: FeatureDistanceSettings = FeatureDistanceSettings()
+    mic: MicSettings = MicSettings()
+    tcr: TcrSettings = TcrSettings()
+    # Each has `class: module:Name`, and that class's own settings.
+    parts: list[dict[str, Any]] = Field(default_factory=list)
 
     @property
     def warmup_steps(self) -> int:

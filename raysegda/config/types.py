@@ -35,3 +35,4 @@ Side = Annotated[int, Field(ge=32, le=MAX_SIDE)]
 Size = Annotated[tuple[Side, Side], BeforeValidator(_as_pair)]
 # [low, high] of a uniform draw, or one number.
 ShareRange = Annotated[tuple[Share, Share], BeforeValidator(_as_pair)]
+PositiveRange = Annotated[tuple[Positive, Positive], BeforeValidator(_as_pair)]

@@ -15,7 +15,10 @@ CROP_REDRAWS = 10
 # ImageNet's mean colour, which is zero once normalised.
 PAD_COLOUR = (124, 116, 104)
 
-# uint8 arrays whose first axis is the sample: source, source_label, target and target_valid.
+# The values of target_region.
+PADDING, MARGIN, INNER = 0, 1, 2
+
+# Arrays whose first axis is the sample: source, source_label, target, target_region, target_pick.
 Batch = dict[str, np.ndarray]
 
 
@@ -45,11 +48,14 @@ class Window:
 
 
 class SamplePlan:
-    def __init__(self, config: Config) -> None:
+    """`target_weights` are the target images' probabilities, if a part has changed them."""
+
+    def __init__(self, config: Config, target_weights: Sequence[float] | None = None) -> None:
         self.config = config
+        self.target_weights = None if target_weights is None else np.asarray(target_weights)
         data = config.data
         self.source = Dataset(data.source) if data.source else None
-        self.target = Dataset(data.target) if data.target and config.uses_target else None
+        self.target = Dataset(data.target) if data.target else None
         self.rare_classes = None
         if self.source and config.rare_class.enabled:
             counts = self.source.class_pixels_per_image()
@@ -101,11 +107,35 @@ class SamplePlan:
         return window
 
     def _target(self, dataset: Dataset, rng: np.random.Generator) -> Batch:
-        row = int(rng.integers(len(dataset)))
-        flip = rng.random() < 0.5
-        image = fit_image(dataset.image(row), self.config.data.target_size)
-        window = Window.draw(image, self.config.data.crop, rng)
+        row = int(rng.choice(len(dataset), p=self.target_weights))
+        # The strong view flips for the student alone.
+        flip = rng.random() < 0.5 and not self.config.strong_view.enabled
+        frame = self.target_frame(row)
+        window = Window.draw(frame, self.config.data.teacher_crop, rng)
         return {
-            "target": window.cut(image, flip, PAD_COLOUR),
-            "target_valid": window.cut(np.ones(image.shape[:2], np.uint8), flip, 0),
+            "target": window.cut(frame, flip, PAD_COLOUR),
+            "target_region": self._region(frame, window, flip),
+            "target_pick": np.array([row, window.top, window.left, flip]),
         }
+
+    def target_frame(self, row: int) -> np.ndarray:
+        assert self.target is not None
+        return fit_image(self.target.image(row), self.config.data.target_size)
+
+    def target_again(self, pick: Sequence[int]) -> np.ndarray:
+        """The crop that came with this `target_pick`."""
+        row, top, left, flip = pick
+        window = Window(top, left, self.config.data.teacher_crop)
+        return window.cut(self.target_frame(row), bool(flip), PAD_COLOUR)
+
+    def _region(self, frame: np.ndarray, window: Window, flip: bool) -> np.ndarray:
+        settings = self.config.pseudo
+        region = np.full(frame.shape[:2], MARGIN, np.uint8)
+        area = region if settings.margins_of == "frame" else window.view(region)
+        shares = settings.margins if settings.ignore_margins else [0] * 4
+        height, width = area.shape
+        top, bottom, left, right = (
+            np.multiply(shares, [height] * 2 + [width] * 2).round().astype(int)
+        )
+        area[top : height - bottom, left : width - right] = INNER
+        return window.cut(region, flip, PADDING)

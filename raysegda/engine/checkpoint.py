@@ -6,7 +6,8 @@ import torch
 
 from raysegda.engine.learner import Learner
 from raysegda.errors import TrainingError
-from raysegda.models.weights import load_exactly, read_stored, write_stored
+from raysegda.files import check_version
+from raysegda.models.weights import load_exactly, read_header, read_tensors, write_stored
 
 FORMAT_VERSION = 1
 OPTIMISER = "optimiser."
@@ -41,7 +42,13 @@ def restore_checkpoint(learner: Learner, directory: Path) -> int:
     checkpoints = list_checkpoints(directory)
     if not checkpoints:
         return 0
-    tensors, header = read_stored(checkpoints[-1], FORMAT_VERSION)
+    header = read_header(checkpoints[-1])
+    check_version(header, FORMAT_VERSION, checkpoints[-1])
+    tensors = read_tensors(checkpoints[-1])
+    # A part's store, such as TCR's, is as large as it has grown.
+    for name, buffer in learner.named_buffers():
+        if name.startswith("parts.") and name in tensors and buffer.shape != tensors[name].shape:
+            buffer.resize_(tensors[name].shape)
     parameters = dict(learner.named_parameters())
     for key in [key for key in tensors if key.startswith(OPTIMISER)]:
         name, _, field = key.removeprefix(OPTIMISER).rpartition(".")

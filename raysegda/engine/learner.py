@@ -1,21 +1,25 @@
 """The one training step that every method shares."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import cast
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from raysegda import distributed
 from raysegda.config.schema import Config
-from raysegda.data.plan import Batch
+from raysegda.data.plan import INNER, PADDING, Batch
 from raysegda.engine.optimiser import build_optimiser, learning_rate
+from raysegda.models.hrda import build_network
 from raysegda.models.layers import as_images
 from raysegda.models.segmenter import Output, Segmenter
-from raysegda.models.trained import TrainedModel, place
+from raysegda.models.trained import TrainedModel, place, read_model
+from raysegda.models.weights import load_exactly
 from raysegda.parts.assembly import assemble
-from raysegda.parts.base import Context, Group, Losses, Part, View, seed_torch
-from raysegda.parts.pixels import cross_entropy
+from raysegda.parts.base import Context, Group, Part, Values, View, seed_torch
+from raysegda.parts.pixels import view_loss
+from raysegda.parts.tcr import Tcr
 from raysegda.seeding import generator
 
 
@@ -26,6 +30,18 @@ def has_bf16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def initial_student(config: Config, class_count: int) -> Segmenter:
+    settings = config.model
+    seed_torch(generator(config.seed, 0, 0, "init student"))
+    student = build_network(settings, class_count, not settings.init and settings.pretrained)
+    if settings.init:
+        tensors = read_model(Path(settings.init)).tensors
+        load_exactly(student, tensors, f"model.init ({settings.init})")
+    if settings.frozen_norm:
+        student.freeze_norms()
+    return student
+
+
 class Learner(nn.Module):
     """The student, the parts and their optimiser."""
 
@@ -33,27 +49,38 @@ class Learner(nn.Module):
         super().__init__()
         self.config, self.classes, self.device = config, classes, device
         precision = config.train.precision
-        self.bf16 = has_bf16(device) if precision == "auto" else precision == "bf16"
-        seed_torch(generator(config.seed, 0, 0, "init student"))
-        self.student = Segmenter(config.model, len(classes))
-        self.parts = assemble(Context(config, classes, self.student))
+        bf16 = has_bf16(device) if precision == "auto" else precision == "bf16"
+        self.student = initial_student(config, len(classes))
+        self.context = Context(config, classes, self.student, bf16)
+        assemble(self.context)
+        self.parts = self.context.parts
         place(self, device)
-        self.optimiser = build_optimiser(config, self.student.encoder, self)
+        self.optimiser = build_optimiser(config, self.student.encoder.backbone(), self)
         self.groups = distributed.my_share(config.train.groups)
         self.last_group: Group | None = None
 
     def each_part(self) -> Iterator[Part]:
         return cast(Iterator[Part], iter(self.parts.values()))
 
-    def model(self) -> TrainedModel:
-        return TrainedModel(
-            self.student, self.config.model, self.classes, self.config.data.target_size
-        )
+    def model(self, teacher: bool | None = None) -> TrainedModel:
+        """The run's model, unless `teacher` chooses."""
+        config = self.config
+        teacher = config.teacher.is_result if teacher is None else teacher
+        network = cast(Segmenter, self.parts["teacher"].network) if teacher else self.student
+        window = config.data.crop if config.model.hrda else None
+        return TrainedModel(network, config.model, self.classes, config.data.target_size, window)
 
-    def step(self, step: int, batch: Batch) -> dict[str, Tensor]:
+    def begin_phase(self, step: int) -> tuple[range, list[float] | None]:
+        """The steps from `step` that share one way of drawing target images, and its weights."""
+        end, weights = self.config.train.steps, None
+        if "tcr" in self.parts:
+            end, weights = cast(Tcr, self.parts["tcr"]).begin_phase(step, self.model(teacher=True))
+        return range(step, min(end, self.config.train.steps)), weights
+
+    def step(self, step: int, batch: Batch) -> Values:
         """Learn from this worker's groups. Returns their share of each loss and diagnostic."""
         self.optimiser.zero_grad()
-        values: dict[str, Tensor] = {}
+        values: Values = {}
         for position, index in enumerate(self.groups):
             group = self.last_group = self._group(step, index, batch, position)
             self._learn_from(group)
@@ -64,62 +91,57 @@ class Learner(nn.Module):
             parameters["lr"] = parameters["factor"] * learning_rate(self.config, step)
         self.optimiser.step()
         for part in self.each_part():
-            part.after_step(step)
+            values |= {k: v / distributed.world_size() for k, v in part.after_step(step).items()}
         return values
 
     def _group(self, step: int, index: int, batch: Batch, position: int) -> Group:
-        size = self.config.data.batch
-        crops = {
-            key: torch.tensor(array[position * size : (position + 1) * size], device=self.device)
-            for key, array in batch.items()
-        }
-        group = Group(self.config.seed, step, index)
-        if "source" in crops:
-            labels = crops["source_label"].long()
+        members = slice(position * self.config.data.batch, (position + 1) * self.config.data.batch)
+
+        def take(key: str) -> torch.Tensor:
+            return torch.tensor(batch[key][members], device=self.device)
+
+        group = Group(self.config, step, index)
+        if "source" in batch:
+            labels = take("source_label").long()
             weights = torch.ones((), device=self.device).expand_as(labels)
-            group.source = View("source", as_images(crops["source"]), labels, weights)
-        if "target" in crops:
-            group.target = as_images(crops["target"])
-            group.target_valid = crops["target_valid"].bool()
+            group.source = View("source", as_images(take("source")), labels, weights)
+        if "target" in batch:
+            group.target = group.crop = as_images(take("target"))
+            group.target_region = region = take("target_region")
+            group.valid, group.usable = region != PADDING, region == INNER
+            group.target_pick = batch["target_pick"][members]
         return group
 
     def _learn_from(self, group: Group) -> None:
         """Each pass is backpropagated at once, so only one pass's activations are ever held."""
-        if self.config.data.source:
-            for part in self.each_part():
-                part.restyle(group)
+        for part in self.each_part():
+            part.prepare(group)
+        if self.config.source.enabled:
             group.source_output = self._student_pass(group, group.source)
         if self.config.teacher.enabled:
             for part in self.each_part():
-                with self._autocast():
+                with self.context.autocast():
                     losses = part.label(group)
                 self._backward(group, losses)
-            view = group.pseudo
+            view, group.pasted = group.pseudo, torch.zeros_like(group.valid)
             for part in self.each_part():
                 view = part.mix(group, view)
             self._student_pass(group, view)
+        for part in self.each_part():
+            for view in part.views(group):
+                self._student_pass(group, view)
 
     def _student_pass(self, group: Group, view: View) -> Output:
         group.seed_torch(f"student {view.name}")
-        with self._autocast():
+        with self.context.autocast():
             output = self.student(view.images)
-            losses = {view.name: cross_entropy(output.logits, view.labels, view.weights)}
+            losses = {view.name: view_loss(output, view, self.config.model.align_corners)}
             for part in self.each_part():
                 losses |= part.losses(group, view, output)
         self._backward(group, losses)
         return output.detach()
 
-    def _backward(self, group: Group, losses: Losses) -> None:
+    def _backward(self, group: Group, losses: Values) -> None:
         if losses:
             (torch.stack(list(losses.values())).sum() / self.config.train.groups).backward()
             group.diagnostics |= {f"loss/{name}": loss.detach() for name, loss in losses.items()}
-
-    def _autocast(self) -> torch.autocast:
-        # No cache: a weight first cast under no_grad would stay cut off from its gradient.
-        return torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False)
-
-    def synchronise_buffers(self) -> None:
-        """Average BatchNorm's statistics, which each worker gathers from its own groups."""
-        norms = [m for m in self.modules() if isinstance(m, nn.BatchNorm2d) and m.training]
-        statistics = [b for norm in norms for b in norm.buffers() if b.is_floating_point()]
-        distributed.total_each(statistics, 1 / distributed.world_size())

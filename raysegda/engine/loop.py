@@ -21,8 +21,8 @@ from raysegda.models.weights import weights_sha256
 
 PROGRESS_SECONDS = 1.0
 
-# (config, steps, this worker's groups) -> a batch per step
-Stream = Callable[[Config, range, Sequence[int]], Iterator[Batch]]
+# (config, steps, this worker's groups, the target images' weights) -> a batch per step
+Stream = Callable[[Config, range, Sequence[int], list[float] | None], Iterator[Batch]]
 
 
 class Judge(Protocol):
@@ -33,8 +33,10 @@ class Judge(Protocol):
     def may_go_on(self, step: int, miou: float) -> bool: ...
 
 
-def read_in_process(config: Config, steps: range, groups: Sequence[int]) -> Iterator[Batch]:
-    plan = SamplePlan(config)
+def read_in_process(
+    config: Config, steps: range, groups: Sequence[int], target_weights: list[float] | None = None
+) -> Iterator[Batch]:
+    plan = SamplePlan(config, target_weights)
     return (plan.batch(step, groups) for step in steps)
 
 
@@ -61,11 +63,8 @@ class Loop:
         if self.writes:
             self.run.rewind(start)
             self.run.note_progress(start, None)
-        steps = range(start, self.config.train.steps)
         pace = _Pace()
-        for step, batch in zip(
-            steps, self.stream(self.config, steps, self.learner.groups), strict=True
-        ):
+        for step, batch in self._batches(start):
             self.meter.add(step, self.learner.step(step, batch))
             if pace.tick() and self.writes:
                 self.run.note_progress(step + 1, pace.rate)
@@ -75,6 +74,14 @@ class Loop:
             self._finish()
         if self.writes:
             prune_checkpoints(self.run.checkpoints, keep=1)
+
+    def _batches(self, step: int) -> Iterator[tuple[int, Batch]]:
+        """No batch is read ahead across a phase, so prefetching cannot change what is drawn."""
+        while step < self.config.train.steps:
+            steps, weights = self.learner.begin_phase(step)
+            batches = self.stream(self.config, steps, self.learner.groups, weights)
+            yield from zip(steps, batches, strict=True)
+            step = steps.stop
 
     def _after(self, done: int) -> bool:
         """Do what is due after `done` steps. False stops the run."""
@@ -87,7 +94,7 @@ class Loop:
             return True
         metrics = self.meter.flush() | {"lr": learning_rate(self.config, done - 1)}
         if evaluated or saved:
-            self.learner.synchronise_buffers()
+            distributed.synchronise_norms(self.learner)
         if evaluated:
             metrics |= self._evaluate(done)
         if self.writes:
@@ -115,11 +122,13 @@ class Loop:
         scores = self.scores or (evaluate(model, self.val) if self.val else None)
         if not self.writes:
             return
-        model.save(self.run.model)
+        model.save(self.run.model, self.run.mlflow_run_id())
         if self.val:
             save_predictions(self.run.predictions, model, self.val)
         miou, iou = (scores.miou, scores.iou) if scores else (None, None)
-        self.run.finish(self.config.train.steps, miou, iou, weights_sha256(model.network))
+        self.run.finish(
+            self.config.train.steps, miou, iou, weights_sha256(model.network.state_dict())
+        )
 
 
 class _Pace:

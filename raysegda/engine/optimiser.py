@@ -6,6 +6,7 @@ from torch import nn
 from raysegda.config.schema import Config
 
 WARMUP_START = 1e-6
+SGD_MOMENTUM = 0.9
 
 
 def build_optimiser(config: Config, encoder: nn.Module, whole: nn.Module) -> torch.optim.Optimizer:
@@ -19,10 +20,15 @@ def build_optimiser(config: Config, encoder: nn.Module, whole: nn.Module) -> tor
         {"params": [p for p in trained if p in norms], "factor": 1.0, "weight_decay": 0.0},
         {"params": [p for p in trained if p not in pretrained], "factor": settings.head_lr_factor},
     ]
+    if settings.kind == "sgd":
+        return torch.optim.SGD(
+            groups, settings.lr, SGD_MOMENTUM, weight_decay=settings.weight_decay, fused=True
+        )
     return torch.optim.AdamW(groups, settings.lr, weight_decay=settings.weight_decay, fused=True)
 
 
 def learning_rate(config: Config, step: int) -> float:
-    """The encoder's rate: linear warm-up times linear decay."""
+    """The encoder's rate: linear warm-up times polynomial decay."""
     warmup = 1 - max(0.0, 1 - step / config.warmup_steps) * (1 - WARMUP_START)
-    return config.optim.lr * warmup * (1 - step / config.train.steps)
+    remaining = 1 - step / (config.optim.horizon * config.train.steps)
+    return config.optim.lr * warmup * remaining**config.optim.power

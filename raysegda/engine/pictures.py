@@ -44,7 +44,9 @@ def save_panel(path: Path, group: Group) -> None:
         "pseudo-label": _masks(group.teacher_labels),
     }
     if group.pseudo.labels is not group.teacher_labels:
-        columns["refined label"] = _masks(group.pseudo.labels)
+        columns["refined label" if group.config.prn.enabled else "kept label"] = _masks(
+            group.pseudo.labels
+        )
     if group.noisy is not None:
         columns["noise mask"] = _pixels(group.noisy[:, None].expand(-1, 3, -1, -1).float())
     save_sheet(path, columns)

@@ -1,65 +1,89 @@
-"""Checking a config against its data, and replacing every `auto` with a value."""
+"""From a config to an experiment: find its files, check them against it, and settle `auto`."""
 
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
-
+from raysegda.config.benchmarks import BENCHMARKS
 from raysegda.config.experiment import Experiment
 from raysegda.config.loading import Settings, as_settings, build
 from raysegda.config.rules import check_combination
-from raysegda.config.schema import Config
-from raysegda.config.types import AUTO
+from raysegda.config.schema import HRDA_MULTIPLE, Architecture, Config
 from raysegda.data.dataset import Dataset, absolute
+from raysegda.engine.automatic import resolve_automatic
 from raysegda.errors import InputError, refuse, suggestion
 from raysegda.files import file_sha256
-
-# DAFormer's values, and the sizes it chose them for.
-PAPER_LR, PAPER_STEPS = 6e-5, 40_000
-RARE_FRAME_SHARE = 3000 / (1914 * 1052)
-RARE_CROP_SHARE = 1500 / 512**2
-MAX_LR_BOOST = 8
-EVALUATIONS = 10
-WEIGHT_KEYS = ("model.pretrained",)
-MIN_EVALUATION_GAP = 250
 
 
 def resolve(config: Config) -> Experiment:
     check_combination(config)
-    datasets = open_datasets(config)
-    classes = datasets["data.source"].manifest.classes
-    for key, dataset in datasets.items():
-        check_dataset(dataset, classes, "data.source", needs_labels=key != "data.target")
-
-    settings = as_settings(config)
-    automatic = _automatic(config, datasets["data.source"])
-    settings |= {key: value for key, value in automatic.items() if settings[key] == AUTO}
-    settings |= {key: dataset.location for key, dataset in datasets.items()}
+    datasets = _open_datasets(config)
+    files: Settings = dict.fromkeys(["data.source", "data.target", "data.val"])
+    files |= {key: dataset.location for key, dataset in datasets.items()}
     fingerprints = {key: dataset.manifest.fingerprint for key, dataset in datasets.items()}
-    for key in WEIGHT_KEYS:
-        if isinstance(settings[key], str):
-            settings[key] = absolute(settings[key])
-            fingerprints[key] = _weights_fingerprint(key, Path(settings[key]))
-    resolved = build(Config, settings)
-    _check_against_source(resolved, datasets["data.source"])
-    return Experiment(resolved, classes, fingerprints)
+
+    if isinstance(config.model.pretrained, str):
+        path = files["model.pretrained"] = absolute(config.model.pretrained)
+        if not Path(path).is_file():
+            raise InputError(f"model.pretrained: there is no file at {path}. Check the path.")
+        fingerprints["model.pretrained"] = file_sha256(Path(path))
+    inherited, init_run = None, None
+    if config.model.init:
+        files["model.init"] = absolute(config.model.init)
+        with _naming("model.init"):
+            inherited, classes, fingerprints["model.init"], init_run = _describe(
+                files["model.init"]
+            )
+        owner = "model.init"
+    else:
+        classes, owner = datasets["data.source"].manifest.classes, "data.source"
+    for key, dataset in datasets.items():
+        check_dataset(dataset, classes, owner, needs_labels=key != "data.target")
+
+    resolved = resolve_automatic(build(Config, as_settings(config) | files), datasets, inherited)
+    check_combination(resolved)
+    _check_against_data(resolved, classes, datasets.get("data.source"))
+    return Experiment(resolved, classes, fingerprints, init_run)
 
 
-def _weights_fingerprint(key: str, path: Path) -> str:
-    if not path.is_file():
-        raise InputError(f"{key}: there is no file of weights at {path}. Check the path.")
-    return file_sha256(path)
+@contextmanager
+def _naming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from error
 
 
-def open_datasets(config: Config) -> dict[str, Dataset]:
-    datasets = {}
-    for role in ("source", "target", "val"):
-        if location := getattr(config.data, role):
-            try:
+def _open_datasets(config: Config) -> dict[str, Dataset]:
+    """Only those that the run reads: a source-free run works where there is no source."""
+    data, datasets = config.data, {}
+    needed = {"source": config.source.enabled, "target": config.uses_target, "val": True}
+    for role in filter(needed.get, needed):
+        location = getattr(data, role)
+        if not location and data.benchmark and data.root:
+            location = f"{data.root.rstrip('/')}/{getattr(BENCHMARKS[data.benchmark], role)}"
+        if location:
+            with _naming(f"data.{role}"):
                 datasets[f"data.{role}"] = Dataset(location)
-            except InputError as error:
-                raise InputError(f"data.{role}: {error}") from error
     return datasets
+
+
+def _describe(model: str) -> tuple[Architecture, list[str], str, str | None]:
+    """A model's architecture, classes, weights hash and MLflow run."""
+    from raysegda.models.stored import model_file
+
+    file = model_file(Path(model))
+    return _describe_file(file, file.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=16)  # A sweep's trials mostly start from one model.
+def _describe_file(file: Path, modified: int) -> tuple[Architecture, list[str], str, str | None]:
+    from raysegda.models.trained import read_model
+    from raysegda.models.weights import weights_sha256
+
+    stored = read_model(file)
+    return stored.architecture, stored.classes, weights_sha256(stored.tensors), stored.mlflow_run_id
 
 
 def check_dataset(dataset: Dataset, classes: list[str], owner: str, needs_labels: bool) -> None:
@@ -77,42 +101,24 @@ def check_dataset(dataset: Dataset, classes: list[str], owner: str, needs_labels
         )
 
 
-def _automatic(config: Config, source: Dataset) -> Settings:
-    steps, (width, height) = config.train.steps, config.data.crop
-    areas = source.index["width"].to_numpy().astype(np.int64) * source.index["height"].to_numpy()
-    # A frame as high as the crop and twice as wide is DAFormer's Cityscapes.
-    frame = [max(width, 2 * height), height]
-    return {
-        "data.source_size": frame,
-        "data.target_size": frame,
-        "rare_class.min_pixels": round(RARE_FRAME_SHARE * float(np.median(areas))),
-        "rare_class.min_crop_pixels": round(RARE_CROP_SHARE * width * height),
-        "feature_distance.classes": _small_classes(source),
-        # A short run must cover the distance in fewer steps.
-        "optim.lr": PAPER_LR * min(max(math.sqrt(PAPER_STEPS / steps), 1), MAX_LR_BOOST),
-        "train.groups": config.train.workers,
-        "train.evaluate_every": max(steps // EVALUATIONS, MIN_EVALUATION_GAP),
+def _check_against_data(config: Config, classes: list[str], source: Dataset | None) -> None:
+    named = {
+        "feature_distance.classes": config.feature_distance.classes,
+        "tcr.classes": config.tcr.classes or [],
+        "tcr.companions": [name for team in config.tcr.companions for name in team],
     }
-
-
-def _small_classes(source: Dataset) -> list[str]:
-    """Things are told from stuff by size: they cover no more than an even share of the pixels."""
-    pixels = np.array(source.manifest.class_pixels)
-    small = pixels <= pixels[pixels > 0].mean()
-    return [name for name, keep in zip(source.manifest.classes, small, strict=True) if keep]
-
-
-def _check_against_source(config: Config, source: Dataset) -> None:
-    classes = source.manifest.classes
     problems = [
-        f"feature_distance.classes: {name} is not a class.{suggestion(name, classes)}"
-        for name in config.feature_distance.classes
+        f"{key}: {name} is not a class.{suggestion(name, classes)}"
+        for key, names in named.items()
+        for name in names
         if name not in classes
     ]
     rare = config.rare_class
-    if rare.enabled and source.class_pixels_per_image().max() <= rare.min_pixels:
+    if source and rare.enabled and source.class_pixels_per_image().max() <= rare.min_pixels:
         problems.append(
             f"rare_class.min_pixels: no image has over {rare.min_pixels} pixels of a class. "
             "Lower it."
         )
-    refuse(f"The settings do not suit {source.location}:", problems)
+    if config.model.hrda and any(side % HRDA_MULTIPLE for side in config.data.crop):
+        problems.append(f"data.crop: HRDA needs sides that are multiples of {HRDA_MULTIPLE}.")
+    refuse("The settings do not suit the data:", problems)

@@ -98,6 +98,7 @@ class RunDirectory:
             "config": config,
             "classes": experiment.classes,
             "fingerprints": experiment.fingerprints,
+            "init_run_id": experiment.init_run_id,
             "mlflow_run_id": mlflow_run_id,
         }
         write_json(self._run, content)
@@ -115,7 +116,9 @@ class RunDirectory:
     def experiment(self) -> Experiment:
         content = self._content()
         config = validate(Config, content["config"], str(self._run))
-        return Experiment(config, content["classes"], content["fingerprints"])
+        return Experiment(
+            config, content["classes"], content["fingerprints"], content["init_run_id"]
+        )
 
     def mlflow_run_id(self) -> str | None:
         return self._content()["mlflow_run_id"] if self.exists() else None

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from raysegda.config.schema import Architecture
 from raysegda.models.layers import ConvBnRelu, classifier, resize
 
 DROPOUT = 0.1
@@ -52,7 +53,7 @@ class ContextFusion(nn.Module):
         stacked = width * len(channels)
         self.branches = nn.ModuleList([ConvBnRelu(stacked, width)])
         for dilation in ASPP_DILATIONS:
-            depthwise = ConvBnRelu(stacked, stacked, 3, dilation, groups=stacked)
+            depthwise = ConvBnRelu(stacked, stacked, 3, dilation=dilation, groups=stacked)
             self.branches.append(nn.Sequential(depthwise, ConvBnRelu(stacked, width)))
         self.bottleneck = ConvBnRelu(width * len(self.branches), width, 3)
 
@@ -79,6 +80,23 @@ class FusionHead(nn.Module):
         return self.classifier(self.dropout(hidden)), hidden
 
 
-def build_head(kind: str, channels: Sequence[int], width: int, class_count: int) -> FusionHead:
-    fusion = {"mlp": MlpFusion, "daformer": ContextFusion}[kind](channels, width)
-    return FusionHead(fusion, width, class_count)
+class DeepLabHead(nn.Module):
+    """DeepLabV2: a sum of dilated classifiers on the last feature map."""
+
+    def __init__(self, inputs: int, dilations: Sequence[int], class_count: int) -> None:
+        super().__init__()
+        self.width = inputs
+        self.branches = nn.ModuleList(classifier(inputs, class_count, 3, d) for d in dilations)
+
+    def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        logits = [branch(features[-1]).float() for branch in self.branches]
+        return sum(logits[1:], logits[0]), features[-1]
+
+
+def build_head(
+    kind: str, architecture: Architecture, channels: Sequence[int], class_count: int
+) -> FusionHead | DeepLabHead:
+    if kind == "deeplabv2":
+        return DeepLabHead(channels[-1], architecture.dilations, class_count)
+    fusion = {"mlp": MlpFusion, "daformer": ContextFusion}[kind](channels, architecture.width)
+    return FusionHead(fusion, architecture.width, class_count)

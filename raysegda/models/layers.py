@@ -7,10 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 
-def resize(maps: Tensor, size: Sequence[int]) -> Tensor:
+def resize(maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
     if tuple(maps.shape[-2:]) == tuple(size):
         return maps
-    return F.interpolate(maps, tuple(size), mode="bilinear", align_corners=False)
+    return F.interpolate(maps, tuple(size), mode="bilinear", align_corners=align_corners)
+
+
+def stretch_to_multiple(images: Tensor, multiple: int) -> Tensor:
+    return resize(images, [multiple * -(-side // multiple) for side in images.shape[-2:]])
 
 
 def channels_last(maps: Tensor) -> Tensor:
@@ -24,11 +28,19 @@ def as_images(pixels: Tensor) -> Tensor:
 
 class ConvBnRelu(nn.Module):
     def __init__(
-        self, inputs: int, outputs: int, kernel: int = 1, dilation: int = 1, groups: int = 1
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int = 1,
+        stride: int = 1,
+        dilation: int = 1,
+        groups: int = 1,
     ) -> None:
         super().__init__()
         padding = dilation * (kernel // 2)
-        self.conv = nn.Conv2d(inputs, outputs, kernel, 1, padding, dilation, groups, bias=False)
+        self.conv = nn.Conv2d(
+            inputs, outputs, kernel, stride, padding, dilation, groups, bias=False
+        )
         self.bn = nn.BatchNorm2d(outputs)
         nn.init.kaiming_normal_(self.conv.weight, mode="fan_out", nonlinearity="relu")
 

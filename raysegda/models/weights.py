@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +16,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from raysegda.errors import InputError
-from raysegda.files import atomic, check_version
+from raysegda.files import atomic
 
 Tensors = dict[str, Tensor]
 
@@ -64,6 +65,13 @@ def _tensors_in(content: Any, name: str = "") -> Iterator[tuple[str, Tensor]]:
             yield from _tensors_in(value, f"{name}.{key}" if name else str(key))
 
 
+def rename(tensors: Tensors, substitutions: Mapping[str, str]) -> Tensors:
+    """Apply each regular expression, in order, to every name."""
+    for pattern, replacement in substitutions.items():
+        tensors = {re.sub(pattern, replacement, key): value for key, value in tensors.items()}
+    return tensors
+
+
 def load_exactly(module: nn.Module, tensors: Mapping[str, Tensor], origin: object) -> None:
     expected = module.state_dict()
     # Counters that older checkpoints lack and that no layer here reads.
@@ -96,21 +104,20 @@ def write_stored(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str,
         save_file(plain, partial, {"raysegda": json.dumps(header)})
 
 
-def read_stored(path: Path, version: int) -> tuple[Tensors, dict[str, Any]]:
+def read_header(path: Path) -> dict[str, Any]:
+    """Empty for a safetensors file that is not ours."""
     try:
         with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {}).get("raysegda", "{}"))
-            check_version(header, version, path)
-            return {key: file.get_tensor(key) for key in file.keys()}, header  # noqa: SIM118
+            return json.loads((file.metadata() or {}).get("raysegda", "{}"))
     except (SafetensorError, OSError, ValueError) as error:
         raise InputError(
             f"{path} is damaged, so 0 tensors matched ({error}). Restore or remove it."
         ) from error
 
 
-def weights_sha256(module: nn.Module) -> str:
+def weights_sha256(tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
-    for key, value in sorted(module.state_dict().items()):
+    for key, value in sorted(tensors.items()):
         digest.update(key.encode())
         digest.update(value.detach().cpu().reshape(-1).view(torch.uint8).numpy())
     return digest.hexdigest()

@@ -6,23 +6,32 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raysegda.config.schema import Config
+from raysegda.config.types import Section
 from raysegda.models.layers import resize
 from raysegda.models.segmenter import Output, Segmenter
 from raysegda.seeding import generator
 
-Losses = dict[str, Tensor]
+Values = dict[str, Tensor]  # losses or diagnostics, by name
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a part is built from. The student is not the part's to save or optimise."""
+    """What a part is built from. The student and the other parts are not its to save or train."""
 
     config: Config
     classes: list[str]
     student: Segmenter
+    bf16: bool
+    parts: nn.ModuleDict = field(default_factory=nn.ModuleDict)
+
+    def autocast(self) -> torch.autocast:
+        # No cache: a weight first cast under no_grad would stay cut off from its gradient.
+        device = self.student.mean.device.type
+        return torch.autocast(device, torch.bfloat16, self.bf16, cache_enabled=False)
 
 
 @dataclass
@@ -42,30 +51,50 @@ class Group:
     Fields without a default exist from the stage that sets them.
     """
 
-    seed: int
+    config: Config
     step: int
     index: int
     source: View = field(init=False)
     source_output: Output = field(init=False)  # the student's, detached
-    target: Tensor = field(init=False)  # unaugmented images
-    target_valid: Tensor = field(init=False)  # false on padding
+
+    # The target as the teacher sees it.
+    target: Tensor = field(init=False)
+    target_region: Tensor = field(init=False)  # padding, margin or inner
+    target_pick: np.ndarray = field(init=False)
     teacher_output: Output = field(init=False)
-    teacher_labels: Tensor = field(init=False)  # before any refinement
-    pseudo: View = field(init=False)  # the target with the labels and weights to learn from
+
+    # The target in the student's geometry, which differs only under the strong view's `grid`.
+    grid: Tensor | None = None
+    crop: Tensor = field(init=False)
+    valid: Tensor = field(init=False)  # not padding
+    usable: Tensor = field(init=False)  # neither padding nor margin
+    probabilities: Tensor = field(init=False)  # the teacher's
+    confidence: Tensor = field(init=False)
+    teacher_labels: Tensor = field(init=False)
+    class_scores: Tensor = field(init=False)  # DT-ST's ACS
+    pseudo: View = field(init=False)  # the labels and weights to learn from
     noisy: Tensor | None = None  # pseudo-labels that PRN distrusts
-    pasted: Tensor | None = None  # pixels of the mixed view that are not the target's
-    diagnostics: dict[str, Tensor] = field(default_factory=dict)
+    pasted: Tensor = field(init=False)  # pixels of the mixed view that are not the crop's
+
+    diagnostics: Values = field(default_factory=dict)
 
     def rng(self, purpose: str) -> np.random.Generator:
-        return generator(self.seed, self.step, self.index, purpose)
+        return generator(self.config.seed, self.step, self.index, purpose)
 
     def seed_torch(self, purpose: str) -> None:
-        """Fix the draws of dropout and drop path."""
+        """Fix the draws of dropout, drop path and HRDA's window."""
         seed_torch(self.rng(purpose))
 
     def to_crop(self, maps: Tensor) -> Tensor:
         """Bring maps computed on `target` to the pixels that the student sees."""
-        return resize(maps, self.target.shape[-2:])
+        corners = self.config.model.align_corners
+        if self.grid is None:
+            return resize(maps, self.target.shape[-2:], corners)
+        grid = self.grid
+        if corners:
+            sides = on_device(np.array(self.target.shape[:1:-1]), grid)
+            grid = grid * sides / (sides - 1)
+        return F.grid_sample(maps.contiguous(), grid, padding_mode="border", align_corners=corners)
 
 
 def seed_torch(rng: np.random.Generator) -> None:
@@ -99,19 +128,21 @@ class Part(nn.Module):
     into every checkpoint.
     """
 
-    def __init__(self, context: Context) -> None:
+    # A plugged-in part declares its settings in a subclass, and finds them in `options`.
+    Options: type[Section] = Section
+
+    def __init__(self, context: Context, options: Section | None = None) -> None:
         super().__init__()
-        self.context = context
-        self.config = context.config
+        self.context, self.config, self.options = context, context.config, options
 
-    def restyle(self, group: Group) -> None:
-        """Change `group.source` before the student sees it."""
+    def prepare(self, group: Group) -> None:
+        """Change the group's images before any network sees them."""
 
-    def losses(self, group: Group, view: View, output: Output) -> Losses:
+    def losses(self, group: Group, view: View, output: Output) -> Values:
         """Further weighted losses on a student pass: the source's first, later the others'."""
         return {}
 
-    def label(self, group: Group) -> Losses:
+    def label(self, group: Group) -> Values:
         """Set or improve `group.pseudo`. Return the losses of the part's own networks."""
         return {}
 
@@ -119,5 +150,10 @@ class Part(nn.Module):
         """Augment the target view."""
         return view
 
-    def after_step(self, step: int) -> None:
-        """Act on the updated student. Called once a step on every worker."""
+    def views(self, group: Group) -> list[View]:
+        """Further batches for the student to learn from."""
+        return []
+
+    def after_step(self, step: int) -> Values:
+        """Act on the updated student. Return diagnostics, the same on every worker."""
+        return {}

@@ -22,7 +22,7 @@ def class_mask(labels: Tensor, priority: Tensor) -> Tensor:
 
 
 def paste(group: Group, view: View, donor: View, mask: Tensor) -> View:
-    group.pasted = mask if group.pasted is None else group.pasted | mask
+    group.pasted = group.pasted | mask
     return View(
         view.name,
         torch.where(mask[:, None], donor.images, view.images),

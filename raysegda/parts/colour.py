@@ -5,6 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 
+def grey(images: Tensor) -> Tensor:
+    red, green, blue = images.split(1, 1)
+    return 0.2989 * red + 0.587 * green + 0.114 * blue
+
+
 def scale_saturation(images: Tensor, factor: Tensor) -> Tensor:
     """Multiply S in HSV, which moves each channel along its distance from the largest."""
     value = images.amax(1, keepdim=True)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from raysegda.data.images import VOID
 from raysegda.models.segmenter import Output
-from raysegda.parts.base import Context, Group, Losses, Part, View, on_device
+from raysegda.parts.base import Context, Group, Part, Values, View, on_device
 from raysegda.parts.pixels import histogram, nearest
 
 MAX_PER_PAIR = 100
@@ -62,7 +62,7 @@ class PixelContrast(Part):
         inputs, width = context.student.head.width, self.config.model.width
         self.project = nn.Sequential(nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width))
 
-    def losses(self, group: Group, view: View, output: Output) -> Losses:
+    def losses(self, group: Group, view: View, output: Output) -> Values:
         if view.name not in ("source", "target"):
             return {}
         settings = self.config.contrast
@@ -79,7 +79,7 @@ class PixelContrast(Part):
                 features.float(), labels.flatten()[index], real, settings.temperature
             )
         # L_con is the mean over the passes.
-        passes = bool(self.config.data.source) + self.config.teacher.enabled
+        passes = self.config.source.enabled + self.config.teacher.enabled
         return {f"contrast_{view.name}": settings.weight * loss / passes}
 
     def _target_labels(self, group: Group, view: View) -> Tensor:
@@ -87,6 +87,4 @@ class PixelContrast(Part):
             return (
                 view.labels if group.noisy is None else view.labels.masked_fill(group.noisy, VOID)
             )
-        if group.pasted is None:
-            return group.teacher_labels
         return torch.where(group.pasted, view.labels, group.teacher_labels)

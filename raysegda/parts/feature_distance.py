@@ -1,14 +1,13 @@
 """DAFormer's feature distance: keep thing classes close to the pretrained encoder's features."""
 
-from copy import deepcopy
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from raysegda.data.images import VOID
+from raysegda.models.encoders import build_encoder
 from raysegda.models.segmenter import Output
-from raysegda.parts.base import Context, Group, Losses, Part, View
+from raysegda.parts.base import Context, Group, Part, Values, View
 from raysegda.parts.pixels import histogram
 
 MIN_FILL = 0.75
@@ -27,11 +26,12 @@ class FeatureDistance(Part):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.reference = deepcopy(context.student.encoder).requires_grad_(False).eval()
+        self.reference = build_encoder(self.config.model, self.config.model.pretrained)
+        self.reference.requires_grad_(False).eval()
         things = [context.classes.index(name) for name in self.config.feature_distance.classes]
         self.register_buffer("things", torch.tensor(things), persistent=False)
 
-    def losses(self, group: Group, view: View, output: Output) -> Losses:
+    def losses(self, group: Group, view: View, output: Output) -> Values:
         if view.name != "source":
             return {}
         with torch.no_grad():

@@ -7,9 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raysegda.data.images import VOID
+from raysegda.data.plan import PADDING
 from raysegda.models.heads import DROPOUT, MlpFusion
 from raysegda.models.layers import classifier, resize
-from raysegda.parts.base import Context, Group, Losses, Part, View, on_device
+from raysegda.parts.base import Context, Group, Part, Values, View, on_device
 from raysegda.parts.classmix import paste
 from raysegda.parts.fourier import swap_amplitude
 from raysegda.parts.pixels import cross_entropy, most_likely, nearest, share
@@ -41,7 +42,7 @@ class Prn(Part):
         channels = context.student.encoder.channels
         self.decoder = RefinementDecoder(channels, self.config.model.width, len(context.classes))
 
-    def label(self, group: Group) -> Losses:
+    def label(self, group: Group) -> Values:
         source, target = group.source_output, group.teacher_output
         embedded = self.decoder.embed(target.features)
         with torch.no_grad():
@@ -54,7 +55,7 @@ class Prn(Part):
         confidence, own_labels = most_likely(refined)
         by_threshold = warming_up or not self.settings.noise_mask
         trusted = confidence > self.settings.threshold if by_threshold else noise[:, 0] <= 0
-        trusted &= nearest(group.target_valid, trusted.shape[-2:])
+        trusted &= nearest(group.target_region != PADDING, trusted.shape[-2:])
 
         source_losses = self._denoising_losses(
             group,
@@ -78,7 +79,7 @@ class Prn(Part):
         embedded: Tensor,
         logits_and_style: tuple[Tensor, Tensor],
         labels_and_weights: tuple[Tensor, Tensor],
-    ) -> Losses:
+    ) -> Values:
         """Eq. 7, 9 and 10 on the source; Eq. 11, 12 and 13 on the target."""
         logits, style = logits_and_style
         rng = group.rng(f"prn {domain}")
@@ -87,14 +88,15 @@ class Prn(Part):
         perturbed = swap_amplitude(logits, style[partners], band)
         group.seed_torch(f"prn {domain} dropout")
         refined, noise = self.decoder(embedded, perturbed, dropout=True)
-        losses = {f"prn_{domain}_ce": cross_entropy(refined, *labels_and_weights)}
+        corners = self.config.model.align_corners
+        losses = {f"prn_{domain}_ce": cross_entropy(refined, *labels_and_weights, corners)}
         if self.settings.noise_mask:
             flipped = perturbed.max(1, keepdim=True).indices != logits.max(1, keepdim=True).indices
             losses[f"prn_{domain}_bce"] = F.binary_cross_entropy_with_logits(noise, flipped.float())
         return losses
 
     def _relabel(self, group: Group, refined: Tensor, noise: Tensor) -> None:
-        valid = group.target_valid
+        valid = group.valid
         confidence, labels = most_likely(group.to_crop(refined))
         if self.settings.noise_mask:
             group.noisy = (group.to_crop(noise)[:, 0] > 0) & valid
@@ -104,7 +106,9 @@ class Prn(Part):
             reliable = confidence > self.config.pseudo.threshold  # Eq. 5
         group.diagnostics["prn/changed_share"] = share(labels != group.teacher_labels, valid)
         group.pseudo.labels = labels.masked_fill(~valid, VOID)
-        group.pseudo.weights = share(reliable, valid, (1, 2))[:, None, None] * valid
+        group.pseudo.weights = share(reliable, valid, (1, 2))[:, None, None] * group.usable
 
     def mix(self, group: Group, view: View) -> View:
-        return view if group.noisy is None else paste(group, view, group.source, group.noisy)
+        if group.noisy is None or not self.settings.replace_noisy:
+            return view
+        return paste(group, view, group.source, group.noisy)

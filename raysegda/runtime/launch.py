@@ -7,35 +7,34 @@ from raysegda.config.experiment import Experiment
 from raysegda.config.loading import as_settings, build
 from raysegda.config.schema import Config
 from raysegda.config.types import AUTO
-from raysegda.data.dataset import Dataset
 from raysegda.engine.resolve import resolve
 from raysegda.engine.run_directory import Result, RunDirectory
 from raysegda.files import exclusive
-from raysegda.tracking.registry import Registration, check_name, register
+from raysegda.tracking.registry import Registration, check_name, local_model, register
 from raysegda.tracking.runs import MirroredRun
 from raysegda.tracking.store import Store
 
 
 def experiment_for(config: Config, run: RunDirectory) -> Experiment:
     """Resolve `config`, and refuse it if `run` holds something else."""
+    settings = as_settings(config)
+    if config.model.init:
+        settings["model.init"] = str(local_model(config.model.init))
     if config.train.groups == AUTO and run.exists():
         # A resumed run keeps its global batch, whatever the number of workers.
-        groups = run.experiment().config.train.groups
-        config = build(Config, as_settings(config) | {"train.groups": groups})
+        settings["train.groups"] = run.experiment().config.train.groups
+    config = build(Config, settings)
     experiment = resolve(config)
     run.check(experiment)
     return experiment
 
 
 def check_inputs(experiments: Sequence[Experiment]) -> None:
-    """Read every shard and load every set of weights once, before a cluster is kept waiting."""
-    from raysegda.models.segmenter import Segmenter
+    if experiments:
+        # Imported late, so that a finished run returns without loading torch.
+        from raysegda.engine import preflight
 
-    data = [experiment.config.data for experiment in experiments]
-    for location in {path for d in data for path in (d.source, d.target, d.val) if path}:
-        Dataset(location).verify()
-    for model, class_count in {(e.config.model, len(e.classes)) for e in experiments}:
-        Segmenter(model, class_count)
+        preflight.check_inputs(experiments)
 
 
 def run_training(config: Config, out: Path, name: str | None) -> tuple[Result, Registration | None]:

@@ -4,6 +4,7 @@ The plan is read a window at a time, the next while this one is trained on. One 
 not do: under back-pressure Ray Data's scheduling thread spins, and takes the GIL from the step.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -22,18 +23,26 @@ MAX_BLOCK_STEPS = 16
 WINDOW_BLOCKS = 16
 
 
-def stream(config: Config, steps: range, groups: Sequence[int], readers: int) -> Iterator[Batch]:
+def stream(
+    config: Config,
+    steps: range,
+    groups: Sequence[int],
+    target_weights: list[float] | None,
+    readers: int,
+) -> Iterator[Batch]:
     """The batch of each step, in order. Any step can come first: none before it is read."""
     context = ray.data.DataContext.get_current()
     context.enable_progress_bars = False
     context.print_on_execution_start = False
     context.execution_options.preserve_order = True
 
+    weights = target_weights and tuple(target_weights)
+
     def read(window: list[range]) -> list[Batch]:
         plan = [{"start": block.start, "stop": block.stop} for block in window]
         dataset = ray.data.from_items(plan, override_num_blocks=len(plan)).map_batches(
             _read_block,
-            fn_args=(config.model_dump_json(), list(groups)),
+            fn_args=(config.model_dump_json(), list(groups), weights),
             batch_size=None,
             # Readers reserve no CPU: with every CPU reserved by workers they would never start.
             num_cpus=0,
@@ -46,8 +55,8 @@ def stream(config: Config, steps: range, groups: Sequence[int], readers: int) ->
             for row in zip(*block.values(), strict=True)
         ]
 
-    width, height = config.data.crop
-    step_bytes = 8 * width * height * config.data.batch * len(groups)
+    pixels = math.prod(config.data.crop) + math.prod(config.data.teacher_crop)
+    step_bytes = 4 * pixels * config.data.batch * len(groups)
     block_steps = min(max(BLOCK_BYTES // step_bytes, 1), MAX_BLOCK_STEPS)
     with ThreadPoolExecutor(1) as background:
         ready: list[Batch] = []
@@ -68,13 +77,19 @@ def windows(steps: range, block_steps: int) -> Iterator[list[range]]:
 
 
 @lru_cache(maxsize=8)
-def _plan(config_json: str) -> SamplePlan:
+def _plan(config_json: str, weights: tuple[float, ...] | None) -> SamplePlan:
     cv2.setNumThreads(0)
-    return SamplePlan(Config.model_validate_json(config_json))
+    return SamplePlan(Config.model_validate_json(config_json), weights)
 
 
-def _read_block(block: dict[str, np.ndarray], config_json: str, groups: list[int]) -> Batch:
+def _read_block(
+    block: dict[str, np.ndarray],
+    config_json: str,
+    groups: list[int],
+    weights: tuple[float, ...] | None,
+) -> Batch:
     """A row per step."""
     ranges = zip(block["start"], block["stop"], strict=True)
-    batches = [_plan(config_json).batch(s, groups) for a, b in ranges for s in range(a, b)]
+    plan = _plan(config_json, weights)
+    batches = [plan.batch(s, groups) for a, b in ranges for s in range(a, b)]
     return {key: np.stack([batch[key] for batch in batches]) for key in batches[0]}

@@ -26,6 +26,9 @@ def watched_ray(runs: Mapping[str, MirroredRun], directory: Path) -> Iterator[No
                     run.sync()
                 except Exception:  # Training goes on; the next round sends what is missing.
                     logging.getLogger(__name__).exception("Could not update MLflow")
+                if (warning := run.tags.get("warning")) and warning not in warned:
+                    warned.add(warning)
+                    console.print(warning, style="yellow", soft_wrap=True)
             show(
                 [
                     Row(name, run.experiment.config.train.steps, run.directory.standing())
@@ -37,7 +40,7 @@ def watched_ray(runs: Mapping[str, MirroredRun], directory: Path) -> Iterator[No
             while not over.wait(POLL_SECONDS):
                 refresh()
 
-        over = threading.Event()
+        over, warned = threading.Event(), set[str]()
         follower = threading.Thread(target=follow, daemon=True)
         follower.start()
         try:

@@ -18,7 +18,7 @@ from mlflow.types import Schema, TensorSpec
 
 from raysegda.engine.run_directory import RunDirectory
 from raysegda.errors import InputError
-from raysegda.files import MODEL_FILE, atomic, file_sha256
+from raysegda.files import MLFLOW_SCHEMES, MODEL_FILE, atomic, file_sha256
 from raysegda.tracking.runs import PACKAGE, code_version
 from raysegda.tracking.store import Store, home
 
@@ -105,6 +105,10 @@ def _upload(store: Store, run: RunDirectory, run_id: str, classes: list[str]) ->
         )
         store.client.log_artifacts(run_id, str(path), "model")
     return f"{store.client.get_run(run_id).info.artifact_uri}/model"
+
+
+def local_model(model: str) -> Path:
+    return fetch_weights(model) if model.startswith(MLFLOW_SCHEMES) else Path(model)
 
 
 def fetch_weights(uri: str) -> Path:

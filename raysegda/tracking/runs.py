@@ -13,6 +13,7 @@ from mlflow.exceptions import MlflowException
 
 from raysegda.config.experiment import OPERATIONAL_KEYS, Experiment
 from raysegda.config.loading import as_settings
+from raysegda.engine.collapse import collapse_warning
 from raysegda.engine.run_directory import RunDirectory, Standing, Status
 from raysegda.tracking.store import Store, without_secrets
 
@@ -110,6 +111,8 @@ class MirroredRun(TrackedRun):
             return
         settings = as_settings(experiment.config)
         tags = {f"fingerprint.{key}": value for key, value in experiment.fingerprints.items()}
+        if experiment.init_run_id:
+            tags["init_run_id"] = experiment.init_run_id
         tags |= {key: settings[key] for key in OPERATIONAL_KEYS}
         self.describe(settings, {**tags, "code_version": code_version()})
         self.client.log_artifact(self.id, str(directory.config))
@@ -146,3 +149,5 @@ class MirroredRun(TrackedRun):
             ]
             self.client.log_batch(self.id, metrics)
             self.describe({}, {LOGGED_STEP: records[-1].step})
+            if warning := collapse_warning(self.directory):
+                self.describe({}, {"warning": warning})

@@ -3,6 +3,7 @@ model.encoder: resnet18.a1_in1k
 model.head: mlp
 model.width: 64
 data.crop: 192
+data.batch: 2
 data.source_size: [576, 288]
 data.target_size: [576, 288]
 train.steps: 1000

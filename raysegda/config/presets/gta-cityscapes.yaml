@@ -1,0 +1,2 @@
+# Sizes, margins and class lists as published. Add data.root=DIR.
+data.benchmark: gta-cityscapes

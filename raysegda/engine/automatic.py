@@ -1,0 +1,146 @@
+"""The value of each `auto` setting. docs/configuration.md states the same rules."""
+
+import math
+
+import numpy as np
+
+from raysegda.config import benchmarks
+from raysegda.config.benchmarks import BENCHMARKS
+from raysegda.config.loading import Settings, as_settings, build
+from raysegda.config.schema import Architecture, Config
+from raysegda.config.types import AUTO
+from raysegda.data.dataset import Dataset
+from raysegda.data.images import fitted_size
+
+DAFORMER = Architecture(
+    encoder="mit_b5",
+    head="daformer",
+    width=256,
+    dilations=[6, 12, 18, 24],
+    align_corners=False,
+    hrda=False,
+)
+# Each optimiser's published rate, and the length of run that it was chosen for.
+PAPER_RATES = {"adamw": (6e-5, 40_000), "sgd": (2.5e-4, 20_000)}
+MAX_LR_BOOST = 8
+HEAD_LR_FACTOR = 10.0
+# DINOv2's features are lost at a rate that suits an ImageNet encoder.
+DINOV2_SLOWDOWN = 12
+# DAFormer's pixel counts, as shares of the GTA frame and the crop that it chose them for.
+RARE_FRAME_SHARE = 3000 / (1914 * 1052)
+RARE_CROP_SHARE = 1500 / 512**2
+EVALUATIONS, MIN_EVALUATION_GAP = 10, 250
+TCR_INTERVAL, TCR_PASSES = 4000, 5
+
+
+def resolve_automatic(
+    config: Config, datasets: dict[str, Dataset], inherited: Architecture | None
+) -> Config:
+    """`inherited` is the architecture of model.init. Each stage may read the ones before it."""
+    model = inherited or DAFORMER
+    config = _filled(config, {f"model.{key}": value for key, value in as_settings(model).items()})
+    config = _filled(config, _benchmark_sizes(config) if config.data.benchmark else {})
+    config = _filled(config, {"data.crop": _crop(config)})
+    config = _filled(config, _frames(config))
+    config = _filled(config, _benchmark_values(config) if config.data.benchmark else {})
+    return _filled(config, _schedule(config) | _from_data(config, datasets))
+
+
+def _filled(config: Config, values: Settings) -> Config:
+    settings = as_settings(config)
+    return build(Config, settings | {k: v for k, v in values.items() if settings[k] == AUTO})
+
+
+def _crop(config: Config) -> int:
+    return 1024 if config.model.hrda else 512
+
+
+def _frames(config: Config) -> Settings:
+    """As high as the crop and twice as wide, like DAFormer's Cityscapes."""
+    width, height = config.data.crop
+    frame = [max(width, 2 * height), height]
+    return {"data.source_size": frame, "data.target_size": frame}
+
+
+def _benchmark_sizes(config: Config) -> Settings:
+    benchmark = BENCHMARKS[str(config.data.benchmark)]
+    factor = 2 if config.model.hrda else 1
+    sizes = {
+        "data.source_size": [factor * side for side in benchmark.source_size],
+        "data.target_size": [factor * side for side in benchmark.target_size],
+    }
+    if config.strong_view.enabled and not config.model.hrda:
+        sizes["data.target_size"] = list(benchmark.whole_size)
+        sizes["data.crop"] = list(benchmark.strong_crop)
+    return sizes
+
+
+def _benchmark_values(config: Config) -> Settings:
+    benchmark, hrda = BENCHMARKS[str(config.data.benchmark)], config.model.hrda
+    values: Settings = {
+        "rare_class.uniform_share": 0.0,
+        "rare_class.min_pixels": benchmarks.RARE_CLASS_PIXELS,
+        "feature_distance.classes": benchmarks.THINGS,
+        "strong_view.scale": benchmark.strong_scale,
+        "mic.images": "both" if benchmark.adverse and config.source.enabled else "target",
+        "tcr.classes": list(benchmark.pasted),
+        "tcr.companions": benchmarks.COMPANIONS,
+    }
+    if hrda and benchmark.hrda_margins:
+        values["pseudo.margins"] = benchmarks.HRDA_MARGINS
+    elif not hrda and benchmark.margins:
+        values["pseudo.margins"] = benchmarks.MARGINS
+        # DAFormer blanks rows of the crop, which is right only for a crop as high as its frames.
+        values["pseudo.margins_of"] = "crop" if config.data.crop[1] == 512 else "frame"
+    return values
+
+
+def _schedule(config: Config) -> Settings:
+    steps = config.train.steps
+    rate, paper_steps = PAPER_RATES[config.optim.kind]
+    slowdown = DINOV2_SLOWDOWN if "dinov2" in config.model.encoder else 1
+    # A short run must cover the distance in fewer steps.
+    boost = min(max(math.sqrt(paper_steps / steps), 1), MAX_LR_BOOST)
+    return {
+        "optim.lr": rate * boost / slowdown,
+        "optim.head_lr_factor": HEAD_LR_FACTOR * slowdown,
+        "train.groups": config.train.workers,
+        "train.evaluate_every": max(steps // EVALUATIONS, MIN_EVALUATION_GAP),
+        "tcr.interval": min(TCR_INTERVAL, -(-steps // TCR_PASSES)),
+    }
+
+
+def _from_data(config: Config, datasets: dict[str, Dataset]) -> Settings:
+    width, height = config.data.crop
+    source = datasets.get("data.source")
+    teacher_crop = config.data.crop
+    if config.strong_view.enabled:
+        frame = fitted_size(*_typical_size(datasets["data.target"]), config.data.target_size)
+        teacher_crop = (max(frame[0], 32), max(frame[1], 32))
+    native_pixels = math.prod(_typical_size(source)) if source else 0
+    return {
+        "data.teacher_crop": teacher_crop,
+        "rare_class.uniform_share": 0.1,
+        "rare_class.min_pixels": round(RARE_FRAME_SHARE * native_pixels),
+        "rare_class.min_crop_pixels": round(RARE_CROP_SHARE * width * height),
+        "feature_distance.classes": _small_classes(source) if source else [],
+        "pseudo.margins": [0.0] * 4,
+        "pseudo.margins_of": "frame",
+        "strong_view.scale": [0.75, 1.25],
+        "mic.patch": height // 16,
+        "mic.images": "target",
+        "tcr.classes": None,
+        "tcr.companions": [],
+    }
+
+
+def _typical_size(dataset: Dataset) -> tuple[int, int]:
+    width, height = (int(np.median(dataset.index[side])) for side in ("width", "height"))
+    return width, height
+
+
+def _small_classes(source: Dataset) -> list[str]:
+    """Things are told from stuff by size: they cover no more than an even share of the pixels."""
+    pixels = np.array(source.manifest.class_pixels)
+    small = pixels <= pixels[pixels > 0].mean()
+    return [name for name, keep in zip(source.manifest.classes, small, strict=True) if keep]

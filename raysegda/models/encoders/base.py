@@ -1,0 +1,30 @@
+"""The interface of an encoder."""
+
+from pathlib import Path
+
+from torch import nn
+
+from raysegda.models.weights import Tensors, hub_file, read_tensors
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+
+
+class Encoder(nn.Module):
+    """`forward` maps N×3×H×W ImageNet-normalised images to a list of maps, finest first.
+
+    `pretrained` is `model.pretrained`: true, false or the path of a file.
+    """
+
+    channels: list[int]  # of each map
+
+    def __init__(self, pretrained: bool | str) -> None:
+        super().__init__()
+
+    def backbone(self) -> nn.Module:
+        """The pretrained layers, which learn at `optim.lr`. The rest learns like the head."""
+        return self
+
+
+def pretrained_tensors(pretrained: bool | str, repository: str) -> tuple[Tensors, Path]:
+    file = Path(pretrained) if isinstance(pretrained, str) else hub_file(repository, WEIGHT_FILES)
+    return read_tensors(file), file

@@ -1,0 +1,53 @@
+"""DINOv2 with a multi-scale adapter."""
+
+import timm
+from timm.models.vision_transformer import checkpoint_filter_fn
+from torch import Tensor, nn
+
+from raysegda.models.encoders.base import Encoder, pretrained_tensors
+from raysegda.models.layers import ConvBnRelu, resize
+from raysegda.models.weights import load_exactly
+
+DINOV2 = {
+    f"dinov2_{size}": f"vit_{size}_patch14_dinov2.lvd142m" for size in ("small", "base", "large")
+}
+PATCH, STRIDE = 14, 16
+
+
+class Dinov2Encoder(Encoder):
+    """A ViT has one coarse scale. A small convolutional stem supplies strides 4 and 8, each
+    joined with an early layer's tokens; two late layers give the coarse maps.
+    """
+
+    def __init__(self, pretrained: bool | str, name: str) -> None:
+        super().__init__(pretrained)
+        self.network = timm.create_model(DINOV2[name], dynamic_img_size=True)
+        if pretrained:
+            tensors, file = pretrained_tensors(pretrained, f"timm/{DINOV2[name]}")
+            load_exactly(self.network, checkpoint_filter_fn(tensors, self.network), file)
+        width, depth = self.network.embed_dim, len(self.network.blocks)
+        self.layers = [depth * quarter // 4 - 1 for quarter in (1, 2, 3, 4)]
+        fine = width // 8
+        self.channels = [fine, 2 * fine, width, width]
+        self.stem = nn.ModuleList(
+            [
+                nn.Sequential(ConvBnRelu(3, fine // 2, 3, 2), ConvBnRelu(fine // 2, fine, 3, 2)),
+                ConvBnRelu(fine, 2 * fine, 3, 2),
+            ]
+        )
+        self.lateral = nn.ModuleList(nn.Conv2d(width, count, 1) for count in self.channels[:2])
+
+    def backbone(self) -> nn.Module:
+        return self.network
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        # A token per 16 pixels, so that the grid lines up with the other strides.
+        size = [PATCH * -(-side // STRIDE) for side in images.shape[-2:]]
+        tokens = self.network.forward_intermediates(
+            resize(images, size), self.layers, norm=True, intermediates_only=True
+        )
+        maps, features = images, []
+        for stem, lateral, early in zip(self.stem, self.lateral, tokens, strict=False):
+            maps = stem(maps)
+            features.append(maps + resize(lateral(early), maps.shape[-2:]))
+        return [*features, *tokens[2:]]

@@ -1,0 +1,58 @@
+"""A model as it lies in a file: ours, or one that a paper's authors released."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from raysegda.config.schema import Architecture
+from raysegda.data.images import Box
+from raysegda.errors import InputError
+from raysegda.files import MODEL_FILE, check_version
+from raysegda.models.weights import Tensors, read_header, read_tensors, write_stored
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    architecture: Architecture
+    tensors: Tensors
+    classes: list[str]
+    frame_size: Box | None  # images are fitted into this box
+    window: Box | None = None  # and segmented in sliding windows of this size
+    mlflow_run_id: str | None = None  # of the run that trained it
+
+    def write(self, path: Path) -> None:
+        fields = set(Architecture.model_fields)
+        header = {
+            "format_version": FORMAT_VERSION,
+            "architecture": self.architecture.model_dump(mode="json", include=fields),
+            "classes": self.classes,
+            "frame_size": self.frame_size,
+            "window": self.window,
+            "mlflow_run_id": self.mlflow_run_id,
+        }
+        write_stored(path, self.tensors, header)
+
+
+def model_file(path: Path) -> Path:
+    file = path / MODEL_FILE if path.is_dir() else path
+    if not file.is_file():
+        raise InputError(
+            f"There is no model at {path}. Give the --out directory of a finished run or sweep, "
+            "a URI such as models:/NAME@champion, or a released checkpoint."
+        )
+    return file
+
+
+def read_own(file: Path) -> StoredModel | None:
+    """None if raysegda did not write `file`."""
+    header = read_header(file) if file.suffix == ".safetensors" else {}
+    if not header:
+        return None
+    if "architecture" not in header:
+        raise InputError(f"{file} is a training checkpoint. Give the run's directory.")
+    check_version(header, FORMAT_VERSION, file)
+    frame, window = (header[key] and tuple(header[key]) for key in ("frame_size", "window"))
+    architecture = Architecture.model_validate(header["architecture"])
+    tensors, run_id = read_tensors(file), header["mlflow_run_id"]
+    return StoredModel(architecture, tensors, header["classes"], frame, window, run_id)

@@ -1,0 +1,89 @@
+"""DT-ST's training-consistency based resampling: paste reliable pixels of the rarer classes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysegda import distributed
+from raysegda.data.images import VOID
+from raysegda.data.plan import SamplePlan
+from raysegda.models.layers import as_images
+from raysegda.models.trained import TrainedModel
+from raysegda.parts.base import Context, Group, Part, Values, View, evaluating
+from raysegda.parts.classmix import paste
+from raysegda.parts.tcr.layout import scatter_objects
+from raysegda.parts.tcr.ranking import Survey, balanced_weights, choose_donors
+from raysegda.parts.tcr.store import MaskStore
+
+
+def sampling_rates(class_scores: Tensor, eligible: Tensor) -> Tensor:
+    """Normalise(1 - ACS) over the eligible classes. All zero if there are none."""
+    rates = (1 - class_scores) * eligible
+    return rates / rates.sum().clamp(min=1e-12)
+
+
+class Tcr(Part):
+    donors: Tensor  # images × classes: who may give which class
+    image_weights: Tensor  # the probability of drawing each target image
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.settings = self.config.tcr
+        self._plan = SamplePlan(self.config)
+        self.history = MaskStore()  # every image's last labels, at the head's resolution
+        self.masks = MaskStore()  # the donors' labels, at frame size
+        self.register_buffer("donors", torch.zeros(0, len(context.classes), dtype=torch.bool))
+        self.register_buffer("image_weights", torch.zeros(0, dtype=torch.float64))
+
+    def begin_phase(self, step: int, teacher: TrainedModel) -> tuple[int, list[float] | None]:
+        """Run the reliability pass if it is due. Returns its next step, and the image weights."""
+        if step % self.settings.interval == 0:
+            distributed.synchronise_norms(teacher.network)
+            with evaluating(teacher.network), self.context.autocast():
+                self._rank(Survey(self._plan, teacher, self.settings))
+        weights = self.image_weights.tolist() if self.settings.balance_images else None
+        return step + self.settings.interval - step % self.settings.interval, weights
+
+    def _rank(self, survey: Survey) -> None:
+        findings = survey.run(self.history if len(self.history) else None)
+        donors = choose_donors(np.stack([f.reliability for f in findings]), self.settings.keep)
+        if self.settings.classes is not None:
+            donors &= np.isin(self.context.classes, self.settings.classes)
+        weights = balanced_weights(np.stack([f.present for f in findings]))
+        self.history.fill([finding.coarse for finding in findings])
+        self.masks.fill([f.mask if d.any() else b"" for f, d in zip(findings, donors, strict=True)])
+        self.donors = torch.from_numpy(donors).to(self.donors.device)
+        self.image_weights = torch.from_numpy(weights).to(self.donors.device)
+
+    def _rates(self, class_scores: Tensor) -> Tensor:
+        eligible = self.donors.any(0)
+        if self.settings.classes is None:
+            eligible = eligible & (class_scores <= class_scores.mean())
+        return sampling_rates(class_scores, eligible)
+
+    def mix(self, group: Group, view: View) -> View:
+        rates = group.diagnostics["tcr/rate"] = self._rates(group.class_scores)
+        chances = rates.double().cpu().numpy()
+        if not chances.sum() > 0:
+            return view
+        rng, chances = group.rng("tcr"), chances / chances.sum()
+        count, height, width = view.labels.shape
+        pixels = np.zeros((count, height, width, 3), np.uint8)
+        labels = np.full((count, height, width), VOID, np.uint8)
+        for canvas in zip(pixels, labels, strict=True):
+            wanted = int(rng.choice(len(chances), p=chances))
+            row = int(rng.choice(np.flatnonzero(self.donors[:, wanted].cpu())))
+            donor = self._plan.target_frame(row), self.masks[row]
+            scatter_objects(donor, wanted, self._companions(wanted), canvas, rng)
+        pasted_labels = torch.from_numpy(labels).to(view.labels)
+        images = as_images(torch.from_numpy(pixels).to(view.labels.device))
+        objects = View("donors", images, pasted_labels, torch.ones_like(view.weights))
+        return paste(group, view, objects, pasted_labels != VOID)
+
+    def _companions(self, wanted: int) -> list[int]:
+        classes = self.context.classes
+        names = {n for team in self.settings.companions if classes[wanted] in team for n in team}
+        return sorted(classes.index(name) for name in names)
+
+    def after_step(self, step: int) -> Values:
+        return {"tcr/donors": self.donors.sum(0).float()}

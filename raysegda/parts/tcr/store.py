@@ -1,0 +1,33 @@
+"""A list of compressed masks that lives in the module's state."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from raysegda.data.images import open_upright
+
+
+class MaskStore(nn.Module):
+    """PNG files end to end. An empty entry costs eight bytes."""
+
+    data: Tensor
+    offsets: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("data", torch.zeros(0, dtype=torch.uint8))
+        self.register_buffer("offsets", torch.zeros(1, dtype=torch.int64))
+
+    def fill(self, files: Sequence[bytes]) -> None:
+        device = self.data.device
+        self.data = torch.tensor(np.frombuffer(b"".join(files), np.uint8), device=device)
+        self.offsets = torch.tensor([0, *map(len, files)], device=device).cumsum(0)
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        start, stop = self.offsets[row : row + 2].tolist()
+        return np.array(open_upright(self.data[start:stop].cpu().numpy().tobytes(), "TCR's store"))
