@@ -7,8 +7,6 @@ are checked, so that a typo is reported at once.
 
 from __future__ import annotations
 
-import os
-import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -180,9 +178,7 @@ def ui(port: int = 5000) -> int:
     """Serve MLflow's UI for the store in use on 127.0.0.1, until interrupted."""
     from raysegda.tracking.store import Store
 
-    command = Store(create=False).ui_command(port)
-    environment = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", **os.environ}
-    return subprocess.run(command, env=environment, check=False).returncode
+    return Store(create=False).serve_ui(port)
 
 
 def _local(path: PathLike) -> Path:

@@ -49,6 +49,8 @@ def absolute(location: str | Path) -> str:
 class Dataset:
     """Random access to the rows of a directory or URI of shards."""
 
+    _root: str
+
     def __init__(self, location: str | Path) -> None:
         self.location = absolute(location)
         try:

@@ -165,10 +165,10 @@ class RunDirectory:
             if not verdict.go_on:
                 return Standing("stopped", verdict.step, verdict.miou, None)
         started = self._progress.exists()
-        progress = read_json(self._progress) if started else {"step": 0, "rate": None}
+        progress: dict[str, Any] = read_json(self._progress) if started else {}
         status: Status = "failed" if self.error.exists() else "unfinished" if started else "pending"
         latest = next(reversed(self.curve().values()), None)
-        return Standing(status, progress["step"], latest, progress["rate"])
+        return Standing(status, progress.get("step", 0), latest, progress.get("rate"))
 
 
 def _line(record: Record) -> str:

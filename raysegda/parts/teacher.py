@@ -3,7 +3,7 @@
 from copy import deepcopy
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from raysegda.data.images import VOID
 from raysegda.parts.base import Context, Group, Part, Values
@@ -19,8 +19,8 @@ class Teacher(Part):
         for copy, original in zip(self.network.modules(), context.student.modules(), strict=True):
             if isinstance(copy, nn.BatchNorm2d):
                 copy.training = original.training
-        self._averaged = list(self.network.parameters())
-        self._followed = list(context.student.parameters())
+        self._averaged: list[Tensor] = list(self.network.parameters())
+        self._followed: list[Tensor] = list(context.student.parameters())
 
     @torch.no_grad()
     def label(self, group: Group) -> Values:

@@ -17,7 +17,7 @@ from raysegda.runtime.cluster import EMBEDDED
 class _LocalBackend(_TorchBackend):
     """Workers meet in a file. Torch's TCP store would listen on every interface."""
 
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
         size = len(worker_group)
         if size == 1:
             return
@@ -47,7 +47,7 @@ def torch_config(workers: int) -> TorchConfig:
 
 class Trainer(TorchTrainer):
     def _create_default_callbacks(self) -> list[Any]:
-        callbacks = super()._create_default_callbacks()
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
         if not os.environ.get(EMBEDDED):
             return callbacks
         # The cleaner needs the dashboard. Without one it only delays each run's end by 12 s.

@@ -50,7 +50,7 @@ def output_to(log: Path) -> Iterator[Console]:
         file = stack.enter_context(log.open("a", buffering=1, encoding="utf-8"))
         terminal = sys.stderr
         if terminal is sys.__stderr__:
-            terminal = stack.enter_context(os.fdopen(os.dup(2), "w", encoding=terminal.encoding))
+            terminal = stack.enter_context(os.fdopen(os.dup(2), "w", encoding=sys.stderr.encoding))
         sys.stdout.flush()
         for descriptor in (1, 2):
             saved = os.dup(descriptor)

@@ -41,7 +41,7 @@ def stream(
     def read(window: list[range]) -> list[Batch]:
         plan = [{"start": block.start, "stop": block.stop} for block in window]
         dataset = ray.data.from_items(plan, override_num_blocks=len(plan)).map_batches(
-            _read_block,
+            _read_block,  # type: ignore[arg-type]  # Ray's type leaves out fn_args
             fn_args=(config.model_dump_json(), list(groups), weights),
             batch_size=None,
             # Readers reserve no CPU: with every CPU reserved by workers they would never start.

@@ -14,6 +14,8 @@ from ray.tune.schedulers import ASHAScheduler
 from raysegda.engine.run_directory import RunDirectory, Verdict
 from raysegda.sweep.spec import Asha
 
+NO_CONTROLLER: Any = None  # ASHA never uses the one it is handed
+
 
 class CooperativeAsha(ASHAScheduler):
     """Time is counted in rungs, so trials of different lengths compare at equal shares."""
@@ -30,13 +32,13 @@ class CooperativeAsha(ASHAScheduler):
         self.runs = runs
         # A resumed sweep gets its rungs back from the verdicts on disk.
         for name, run in runs.items():
-            super().on_trial_add(None, _stand_in(name))
+            super().on_trial_add(NO_CONTROLLER, _stand_in(name))
             for rung, verdict in enumerate(run.verdicts().values()):
                 self._judge(name, rung, verdict.miou)
 
     def _judge(self, name: str, rung: int, miou: float) -> bool:
         result = {"rung_time": self.reduction**rung, "miou": miou}
-        return super().on_trial_result(None, _stand_in(name), result) != self.STOP
+        return super().on_trial_result(NO_CONTROLLER, _stand_in(name), result) != self.STOP
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         if "rung" in result:

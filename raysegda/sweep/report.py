@@ -66,12 +66,12 @@ def _curves(state: SweepState) -> bytes:
     best = state.best
     for trial in state.trials:
         if curve := trial.run.curve():
-            style = {"color": "black", "linestyle": "--"} if trial.is_baseline else {}
+            style = "k.--" if trial.is_baseline else ".-"
             width = 3 if trial is best else 1.2
             points = list(curve), list(curve.values())
-            (line,) = axes.plot(*points, marker=".", linewidth=width, label=trial.name, **style)
+            (line,) = axes.plot(*points, style, linewidth=width, label=trial.name)
             if trial.standing.status == "stopped":
-                axes.plot(trial.standing.steps, trial.standing.miou, "X", color=line.get_color())
+                axes.plot(max(curve), curve[max(curve)], "X", color=line.get_color())
     axes.set(xlabel="step", ylabel="validation mIoU")
     axes.spines[["top", "right"]].set_visible(False)
     if 0 < len(axes.get_legend_handles_labels()[0]) <= MAX_NAMED_CURVES:

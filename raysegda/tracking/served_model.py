@@ -5,11 +5,12 @@ from typing import Any
 
 import mlflow
 import numpy as np
+from mlflow.pyfunc.model import PythonModel
 
 from raysegda.models.trained import TrainedModel
 
 
-class ServedModel(mlflow.pyfunc.PythonModel):
+class ServedModel(PythonModel):
     # The signature checks the input. MLflow's checks by type hint do not know arrays.
     _skip_type_hint_validation = True
 

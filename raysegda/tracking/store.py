@@ -2,7 +2,10 @@
 
 import os
 import re
+import signal
+import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -57,9 +60,18 @@ class Store:
             return existing.experiment_id
         return self.client.create_experiment(name, self.artifacts)
 
-    def ui_command(self, port: int) -> list[str]:
-        return [
-            *(sys.executable, "-m", "mlflow", "server", "--backend-store-uri", self.uri),
-            *("--host", "127.0.0.1", "--port", str(port), "--workers", "1"),
-            *("--artifacts-destination", str(home() / "artifacts")),
-        ]
+    def serve_ui(self, port: int) -> int:
+        """Until interrupted. Returns the server's exit status."""
+        if self.uri.startswith("http"):
+            raise InputError(f"That store has its own UI. Open {without_secrets(self.uri)}")
+        command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1"]
+        command += ["--port", str(port), "--workers", "1"]
+        command += ["--artifacts-destination", str(home() / "artifacts")]
+        # In the environment, because other users can read a command line and its passwords.
+        settings = {"MLFLOW_BACKEND_STORE_URI": self.uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "0"}
+        with subprocess.Popen(command, env=os.environ | settings, process_group=0) as server:
+            try:
+                return server.wait()
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(server.pid, signal.SIGTERM)

@@ -9,5 +9,7 @@ data.target_size: [576, 288]
 train.steps: 1000
 train.checkpoint_every: 250
 train.evaluate_every: auto
+# The teacher must catch up within a run that is 20 to 40 times shorter.
 teacher.momentum: 0.99
+teacher.gamma: 0.95
 contrast.samples: 256

@@ -1,5 +1,7 @@
 """DINOv2 with a multi-scale adapter."""
 
+from typing import Any
+
 import timm
 from timm.models.vision_transformer import checkpoint_filter_fn
 from torch import Tensor, nn
@@ -21,7 +23,7 @@ class Dinov2Encoder(Encoder):
 
     def __init__(self, pretrained: bool | str, name: str) -> None:
         super().__init__(pretrained)
-        self.network = timm.create_model(DINOV2[name], dynamic_img_size=True)
+        self.network: Any = timm.create_model(DINOV2[name], dynamic_img_size=True)
         if pretrained:
             tensors, file = pretrained_tensors(pretrained, f"timm/{DINOV2[name]}")
             load_exactly(self.network, checkpoint_filter_fn(tensors, self.network), file)

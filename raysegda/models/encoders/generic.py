@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 import timm
-from torch import Tensor, nn
+from torch import Tensor
 
 from raysegda.errors import InputError, suggestion
 from raysegda.models.encoders.base import Encoder, pretrained_tensors
@@ -16,7 +16,10 @@ from raysegda.models.weights import load_exactly
 
 STAGES = 4
 # How timm's transformers are told to take any size. Its convolutional networks know neither.
-ANY_SIZE = ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False})
+ANY_SIZE: tuple[dict[str, Any], ...] = (
+    {"dynamic_img_size": True, "dynamic_img_pad": True},
+    {"strict_img_size": False},
+)
 
 
 class TimmEncoder(Encoder):
@@ -42,7 +45,7 @@ class TimmEncoder(Encoder):
                 f"model.encoder: timm cannot give features of {name}{purpose} ({error}). "
                 "Choose another encoder."
             ) from error
-        self.channels = self.network.feature_info.channels()[-STAGES:]  # type: ignore[operator, union-attr]
+        self.channels = self.network.feature_info.channels()[-STAGES:]
         # Swin and its kin give N×H×W×C, and need whole patches.
         self.windowed = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
 
@@ -53,7 +56,7 @@ class TimmEncoder(Encoder):
         return [maps.permute(0, 3, 1, 2) for maps in features]
 
 
-def _create(name: str, options: dict[str, Any]) -> nn.Module:
+def _create(name: str, options: dict[str, Any]) -> Any:
     for any_size in ANY_SIZE:
         with suppress(TypeError):
             return timm.create_model(name, features_only=True, **options, **any_size)
@@ -61,7 +64,7 @@ def _create(name: str, options: dict[str, Any]) -> nn.Module:
 
 
 def _repository(name: str, pretrained: bool | str) -> str:
-    repository = timm.get_pretrained_cfg(name).hf_hub_id
+    repository = timm.get_pretrained_cfg_value(name, "hf_hub_id") or ""
     if pretrained is True and not repository:
         raise InputError(
             f"model.encoder: timm has no pretrained weights for {name}. Choose another, "

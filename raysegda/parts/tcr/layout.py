@@ -46,5 +46,6 @@ def _free_corner(
     """The first random place whose two opposite corners miss the earlier boxes, if there is one."""
     corners = rng.integers(limits - size + 1, size=(PLACEMENTS, 2))
     points = np.stack([corners, corners + size - 1], 1)[:, :, None]
-    hits = ((boxes[:, 0] <= points) & (points <= boxes[:, 1])).all(-1).any((1, 2))
+    inside = np.all((boxes[:, 0] <= points) & (points <= boxes[:, 1]), axis=-1)
+    hits = np.any(inside, axis=(1, 2))
     return corners[hits.argmin()]

@@ -1,0 +1,8 @@
+# The strongest model that a CPU trains in half an hour. Goes after a method, on any dataset.
+base: laptop
+model.encoder: dinov2_small
+data.crop: 224
+data.source_size: [720, 360]
+data.target_size: [720, 360]
+train.steps: 1500
+feature_distance.weight: 0  # the encoder's low rate already keeps its features
