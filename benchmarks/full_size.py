@@ -67,7 +67,7 @@ def take_step(presets: str, root: Path) -> str:
     settings = {"data.root": root, "model.pretrained": on_mit and root / "mit.safetensors"}
     if presets.startswith("dtst "):
         source = root / "source.safetensors"
-        learner_for("dtst-source gta-cityscapes", settings).model().save(source, None)
+        learner_for("dtst-source gta-cityscapes", settings).model().save(source, frozen_norm=True)
         settings["model.init"] = source
     learner = learner_for(presets, settings)
     config = learner.config

@@ -25,6 +25,7 @@ METHODS = {
     "mic": "mic laptop",
     "prn": "prn laptop",
     "dtst": "dtst laptop model.init={out}/source-only-{seed}",
+    "dtst-source-norms": "dtst laptop model.init={out}/source-only-{seed} model.renormalise=false",
     "prn-keep-noisy": "prn laptop prn.replace_noisy=false",
     "dinov2": "daformer laptop-dinov2 fourier.enabled=true",
 }

@@ -1,5 +1,6 @@
 """The command line: arguments in, a call to `raysegda.api`, a summary out."""
 
+import io
 import json
 import shlex
 import signal
@@ -142,6 +143,8 @@ def _conclude(outcome: api.SweepOutcome) -> None:
 def main() -> None:
     # A termination unwinds like Ctrl-C, so that runs are closed and Ray is shut down.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="raysegda")
     except RaysegdaError as error:

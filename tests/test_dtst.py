@@ -154,7 +154,11 @@ def test_interval_teacher_moves_by_gamma_and_norms_stay_frozen(from_source):
 def test_source_free_run_needs_no_source_and_records_where_it_began(
     from_source, source_run, tmp_path
 ):
-    run = train_here(tmp_path, "dtst", from_source | {"data.source": "gone", "teacher.gamma": 1})
+    run = train_here(
+        tmp_path,
+        "dtst",
+        from_source | {"data.source": "gone", "teacher.gamma": 1, "model.renormalise": False},
+    )
     experiment = run.experiment()
     assert experiment.config.data.source is None
     assert experiment.fingerprints["model.init"] == source_run.result().weights_sha256
@@ -249,3 +253,20 @@ def test_dsu_moves_each_statistic_by_its_spread_over_the_batch():
     for statistic, draw in zip((torch.mean, torch.std), noise[..., 0, 0], strict=True):
         old = statistic(images, (2, 3))
         assert_close(statistic(styled, (2, 3)), old + draw * old.std(0), atol=1e-4, rtol=0)
+
+
+def test_source_statistics_are_replaced_by_the_targets_but_imagenets_are_kept(
+    tiny, from_source, tmp_path
+):
+    learner, plan = learner_and_plan("dtst", from_source)
+    stem = learner.student.encoder.network.conv1
+    images = np.concatenate([plan.batch(step, range(4))["target"] for step in range(8)])
+    maps = stem[0](learner.student.normalise(as_images(torch.tensor(images))))
+    for network in (learner.student, learner.parts["teacher"].network):
+        norm = network.encoder.network.conv1[1]
+        assert_close(norm.running_mean, maps.mean((0, 2, 3)))
+        assert (norm.training, norm.momentum) == (False, 0.1)
+
+    frozen = train_here(tmp_path, "dtst-source", tiny)
+    learner, _ = learner_and_plan("dtst", from_source | {"model.init": frozen.path})
+    assert_close(learner.student.state_dict(), api.load_model(frozen.path).network.state_dict())

@@ -114,7 +114,7 @@ def test_every_kind_of_encoder_trains_under_prn_and_takes_any_size(tiny, changes
     learner, plan = learner_and_plan("prn", tiny | scratch | changes)
     assert all(v.isfinite().all() for v in take_steps(learner, plan, 2)[1].values())
     assert next(learner.student.encoder.backbone().parameters()).grad is not None
-    learner.model().save(tmp_path / "model.safetensors", None)
+    learner.model().save(tmp_path / "model.safetensors")
     assert api.load_model(tmp_path).segment(np.zeros((45, 171, 3), np.uint8)).shape == (45, 171)
 
 

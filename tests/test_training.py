@@ -206,6 +206,17 @@ def test_saved_model_scores_what_the_run_reported(plain_run, tiny):
     assert scores.count == len(Dataset(tiny["data.val"]))
 
 
+def test_masks_do_not_depend_on_the_number_of_threads(source_run):
+    model, seen = api.load_model(source_run.path), []
+    model.network.register_forward_hook(lambda *call: seen.append(call[2].logits))
+    image = np.random.default_rng(0).integers(256, size=(288, 384, 3), dtype=np.uint8)
+    for threads in (3, 1):
+        torch.set_num_threads(threads)
+        model.segment(image)
+        assert torch.get_num_threads() == threads
+    assert torch.equal(*seen)
+
+
 @pytest.mark.parametrize("size", [(1, 1), (3, 200), (97, 61)])
 def test_model_segments_any_size(plain_run, size):
     mask = api.load_model(plain_run.path).segment(np.zeros((*size, 3), np.uint8))

@@ -15,6 +15,7 @@ def check_combination(config: Config) -> None:
         "tcr.keep": config.tcr.keep,
         "strong_view.enabled": config.strong_view.enabled,
         "pseudo.negative_weight": config.pseudo.negative_weight,
+        "model.renormalise": config.model.renormalise is True,
         "teacher.is_result": config.teacher.is_result,
         "teacher.update": config.teacher.update != "ema",
         "source.enabled=false": not source,

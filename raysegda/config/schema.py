@@ -70,6 +70,7 @@ class ModelSettings(Architecture):
     pretrained: bool | str = True
     init: str | None = None
     frozen_norm: bool = False
+    renormalise: Auto[bool] = AUTO
 
 
 class OptimSettings(Section):

@@ -1,6 +1,7 @@
 """The value of each `auto` setting. docs/configuration.md states the same rules."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from raysegda.config.schema import Architecture, Config
 from raysegda.config.types import AUTO
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import fitted_size
+
+if TYPE_CHECKING:
+    from raysegda.models.stored import StoredModel
 
 DAFORMER = Architecture(
     encoder="mit_b5",
@@ -34,10 +38,13 @@ TCR_INTERVAL, TCR_PASSES = 4000, 5
 
 
 def resolve_automatic(
-    config: Config, datasets: dict[str, Dataset], inherited: Architecture | None
+    config: Config, datasets: dict[str, Dataset], start: "StoredModel | None"
 ) -> Config:
-    """`inherited` is the architecture of model.init. Each stage may read the ones before it."""
-    model = inherited or DAFORMER
+    """`start` is model.init. Each stage may read the ones before it."""
+    model = start.architecture if start else DAFORMER
+    # DT-ST freezes ImageNet's statistics. Freezing a source's would fix the shift in place.
+    source_statistics = start is not None and not start.frozen_norm
+    config = _filled(config, {"model.renormalise": source_statistics and not config.source.enabled})
     config = _filled(config, {f"model.{key}": value for key, value in as_settings(model).items()})
     config = _filled(config, _benchmark_sizes(config) if config.data.benchmark else {})
     config = _filled(config, {"data.crop": _crop(config)})
@@ -99,8 +106,8 @@ def _schedule(config: Config) -> Settings:
     steps = config.train.steps
     rate, paper_steps = PAPER_RATES[config.optim.kind]
     slowdown = DINOV2_SLOWDOWN if "dinov2" in config.model.encoder else 1
-    # A short run must cover the distance in fewer steps.
-    boost = min(max(math.sqrt(paper_steps / steps), 1), MAX_LR_BOOST)
+    # A short run must cover the distance in fewer steps, unless it starts from a trained model.
+    boost = 1 if config.model.init else min(max(math.sqrt(paper_steps / steps), 1), MAX_LR_BOOST)
     return {
         "optim.lr": rate * boost / slowdown,
         "optim.head_lr_factor": HEAD_LR_FACTOR * slowdown,

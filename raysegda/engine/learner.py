@@ -11,6 +11,7 @@ from raysegda import distributed
 from raysegda.config.schema import Config
 from raysegda.data.plan import INNER, PADDING, Batch
 from raysegda.engine.optimiser import build_optimiser, learning_rate
+from raysegda.engine.renormalise import renormalise
 from raysegda.models.hrda import build_network
 from raysegda.models.layers import as_images
 from raysegda.models.segmenter import Output, Segmenter
@@ -51,6 +52,9 @@ class Learner(nn.Module):
         precision = config.train.precision
         bf16 = has_bf16(device) if precision == "auto" else precision == "bf16"
         self.student = initial_student(config, len(classes))
+        if config.model.renormalise:
+            place(self.student, device)
+            renormalise(self.student, config)
         self.context = Context(config, classes, self.student, bf16)
         assemble(self.context)
         self.parts = self.context.parts

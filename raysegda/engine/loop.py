@@ -112,7 +112,11 @@ class Loop:
             save_panel(self.run.panels / f"step-{done:09d}.png", self.learner.last_group)
         if self.val is None:
             return {}
-        self.scores = evaluate(self.learner.model(), self.val)
+        model = self.learner.model()
+        if done < self.config.train.steps:
+            # Only the final score must match `predict` to the pixel, and the CPU may be full.
+            model.min_threads = 1
+        self.scores = evaluate(model, self.val)
         per_class = {f"val/iou/{name}": v for name, v in self.scores.iou.items() if v is not None}
         return {"val/miou": self.scores.miou, **per_class}
 
@@ -122,7 +126,7 @@ class Loop:
         scores = self.scores or (evaluate(model, self.val) if self.val else None)
         if not self.writes:
             return
-        model.save(self.run.model, self.run.mlflow_run_id())
+        model.save(self.run.model, self.config.model.frozen_norm, self.run.mlflow_run_id())
         if self.val:
             save_predictions(self.run.predictions, model, self.val)
         miou, iou = (scores.miou, scores.iou) if scores else (None, None)

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from raysegda.config.benchmarks import BENCHMARKS
 from raysegda.config.experiment import Experiment
 from raysegda.config.loading import Settings, as_settings, build
 from raysegda.config.rules import check_combination
-from raysegda.config.schema import HRDA_MULTIPLE, Architecture, Config
+from raysegda.config.schema import HRDA_MULTIPLE, Config
 from raysegda.data.dataset import Dataset, absolute
 from raysegda.engine.automatic import resolve_automatic
 from raysegda.errors import InputError, refuse, suggestion
 from raysegda.files import file_sha256
+
+if TYPE_CHECKING:
+    from raysegda.models.stored import StoredModel
 
 
 def resolve(config: Config) -> Experiment:
@@ -28,23 +33,21 @@ def resolve(config: Config) -> Experiment:
         if not Path(path).is_file():
             raise InputError(f"model.pretrained: there is no file at {path}. Check the path.")
         fingerprints["model.pretrained"] = file_sha256(Path(path))
-    inherited, init_run = None, None
+    start = None
     if config.model.init:
         files["model.init"] = absolute(config.model.init)
         with _naming("model.init"):
-            inherited, classes, fingerprints["model.init"], init_run = _describe(
-                files["model.init"]
-            )
-        owner = "model.init"
+            start, fingerprints["model.init"] = _describe(Path(files["model.init"]))
+        classes, owner = start.classes, "model.init"
     else:
         classes, owner = datasets["data.source"].manifest.classes, "data.source"
     for key, dataset in datasets.items():
         check_dataset(dataset, classes, owner, needs_labels=key != "data.target")
 
-    resolved = resolve_automatic(build(Config, as_settings(config) | files), datasets, inherited)
+    resolved = resolve_automatic(build(Config, as_settings(config) | files), datasets, start)
     check_combination(resolved)
     _check_against_data(resolved, classes, datasets.get("data.source"))
-    return Experiment(resolved, classes, fingerprints, init_run)
+    return Experiment(resolved, classes, fingerprints, start.mlflow_run_id if start else None)
 
 
 @contextmanager
@@ -69,21 +72,22 @@ def _open_datasets(config: Config) -> dict[str, Dataset]:
     return datasets
 
 
-def _describe(model: str) -> tuple[Architecture, list[str], str, str | None]:
-    """A model's architecture, classes, weights hash and MLflow run."""
+def _describe(model: Path) -> tuple["StoredModel", str]:
+    """The model without its tensors, and their hash."""
+    # Imported late, so that bad data is reported without loading torch.
     from raysegda.models.stored import model_file
 
-    file = model_file(Path(model))
+    file = model_file(model)
     return _describe_file(file, file.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=16)  # A sweep's trials mostly start from one model.
-def _describe_file(file: Path, modified: int) -> tuple[Architecture, list[str], str, str | None]:
+def _describe_file(file: Path, modified: int) -> tuple["StoredModel", str]:
     from raysegda.models.trained import read_model
     from raysegda.models.weights import weights_sha256
 
     stored = read_model(file)
-    return stored.architecture, stored.classes, weights_sha256(stored.tensors), stored.mlflow_run_id
+    return replace(stored, tensors={}), weights_sha256(stored.tensors)
 
 
 def check_dataset(dataset: Dataset, classes: list[str], owner: str, needs_labels: bool) -> None:

@@ -67,7 +67,7 @@ def read_released(path: Path) -> StoredModel:
     architecture = _architecture(tensors, dtst)
     frame = DTST_FRAME if dtst else HRDA_FRAME if architecture.hrda else FRAME
     window = (1024, 1024) if architecture.hrda else None
-    return StoredModel(architecture, tensors, CITYSCAPES_CLASSES, frame, window)
+    return StoredModel(architecture, tensors, CITYSCAPES_CLASSES, frame, window, frozen_norm=dtst)
 
 
 def _below(tensors: Tensors, prefix: str) -> Tensors:

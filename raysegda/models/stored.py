@@ -19,6 +19,7 @@ class StoredModel:
     classes: list[str]
     frame_size: Box | None  # images are fitted into this box
     window: Box | None = None  # and segmented in sliding windows of this size
+    frozen_norm: bool = False  # its BatchNorm statistics are not those of its training data
     mlflow_run_id: str | None = None  # of the run that trained it
 
     def write(self, path: Path) -> None:
@@ -29,6 +30,7 @@ class StoredModel:
             "classes": self.classes,
             "frame_size": self.frame_size,
             "window": self.window,
+            "frozen_norm": self.frozen_norm,
             "mlflow_run_id": self.mlflow_run_id,
         }
         write_stored(path, self.tensors, header)
@@ -54,5 +56,5 @@ def read_own(file: Path) -> StoredModel | None:
     check_version(header, FORMAT_VERSION, file)
     frame, window = (header[key] and tuple(header[key]) for key in ("frame_size", "window"))
     architecture = Architecture.model_validate(header["architecture"])
-    tensors, run_id = read_tensors(file), header["mlflow_run_id"]
-    return StoredModel(architecture, tensors, header["classes"], frame, window, run_id)
+    origin = header["frozen_norm"], header["mlflow_run_id"]
+    return StoredModel(architecture, read_tensors(file), header["classes"], frame, window, *origin)

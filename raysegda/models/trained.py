@@ -38,10 +38,14 @@ class TrainedModel:
     classes: list[str]
     frame_size: Box | None
     window: Box | None
+    # On one thread torch picks other CPU kernels, whose rounding flips a pixel now and then.
+    min_threads: int = 2
 
-    def save(self, path: Path, mlflow_run_id: str | None) -> None:
+    def save(self, path: Path, frozen_norm: bool = False, mlflow_run_id: str | None = None) -> None:
         tensors, sizes = self.network.state_dict(), (self.frame_size, self.window)
-        StoredModel(self.architecture, tensors, self.classes, *sizes, mlflow_run_id).write(path)
+        StoredModel(
+            self.architecture, tensors, self.classes, *sizes, frozen_norm, mlflow_run_id
+        ).write(path)
 
     @classmethod
     def load(cls, path: Path) -> "TrainedModel":
@@ -57,9 +61,14 @@ class TrainedModel:
 
         Validation, `predict` and the served model all end here, in fp32, so their masks agree.
         """
-        logits = self.logits(fit_image(image, self.frame_size))[0]
-        corners = self.architecture.align_corners
-        return upsampled_argmax(logits, image.shape[:2], corners).cpu().numpy()
+        threads = torch.get_num_threads()
+        torch.set_num_threads(max(threads, self.min_threads))
+        try:
+            logits = self.logits(fit_image(image, self.frame_size))[0]
+            corners = self.architecture.align_corners
+            return upsampled_argmax(logits, image.shape[:2], corners).cpu().numpy()
+        finally:
+            torch.set_num_threads(threads)
 
     @torch.no_grad()
     def logits(self, frame: np.ndarray) -> Tensor:

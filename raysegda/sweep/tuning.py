@@ -50,7 +50,7 @@ def run_trials(sweep: Sweep, trials: Sequence[Trial], runs: Mapping[str, RunDire
             run_config=tune.RunConfig(storage_path=path, verbose=0),
         ).fit()
         for result in (results[index] for index in range(len(results))):
-            run = runs[result.config["name"]]
+            run = runs[(result.config or {})["name"]]
             if result.error and not run.error.exists():
                 write_text(run.error, str(result.error))
 

@@ -1,9 +1,9 @@
 """DINOv2 with a multi-scale adapter."""
 
-from typing import Any
+from typing import cast
 
 import timm
-from timm.models.vision_transformer import checkpoint_filter_fn
+from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
 from raysegda.models.encoders.base import Encoder, pretrained_tensors
@@ -23,7 +23,9 @@ class Dinov2Encoder(Encoder):
 
     def __init__(self, pretrained: bool | str, name: str) -> None:
         super().__init__(pretrained)
-        self.network: Any = timm.create_model(DINOV2[name], dynamic_img_size=True)
+        self.network = cast(
+            VisionTransformer, timm.create_model(DINOV2[name], dynamic_img_size=True)
+        )
         if pretrained:
             tensors, file = pretrained_tensors(pretrained, f"timm/{DINOV2[name]}")
             load_exactly(self.network, checkpoint_filter_fn(tensors, self.network), file)
@@ -52,4 +54,4 @@ class Dinov2Encoder(Encoder):
         for stem, lateral, early in zip(self.stem, self.lateral, tokens, strict=False):
             maps = stem(maps)
             features.append(maps + resize(lateral(early), maps.shape[-2:]))
-        return [*features, *tokens[2:]]
+        return [*features, *cast(list[Tensor], tokens)[2:]]
