@@ -217,6 +217,12 @@ def test_acs_rates_and_image_weights_reach_the_samplers(from_source, monkeypatch
     expected = np.array([0.1, 0.4, 0, 0, 0.9]) / 1.4
     assert np.bincount(drawn) / 400 == pytest.approx(expected, abs=0.06)
 
+    part.settings = part.settings.model_copy(update={"classes": None})
+    for scores, pasted in [([0.5, 0.02, 0, 0, 0.03], [1, 4]), ([0.5, 0.2, 0, 0, 0.3], [1])]:
+        group.class_scores = torch.tensor([*scores, 0, 0])
+        part.mix(group, group.pseudo)
+        assert group.diagnostics["tcr/rate"].nonzero().flatten().tolist() == pasted
+
     only_third = type(plan)(learner.config, np.eye(8)[3])
     assert set(only_third.batch(0, [0])["target_pick"][:, 0]) == {3}
 

@@ -119,6 +119,11 @@ def test_unpaired_and_doubled_files_are_listed(folder):
         prepare(folder)
 
 
+def test_masks_are_never_taken_for_images(folder):
+    with pytest.raises(InputError, match="looks like a mask"):
+        api.prepare("folder", folder, folder / "out")
+
+
 def test_huge_image_is_refused(folder, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 599)
     with pytest.raises(InputError, match="over the limit of 599 pixels"):

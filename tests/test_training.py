@@ -9,12 +9,14 @@ from helpers import CPU, claimed, experiment, failing_at, learner_and_plan, trai
 from sklearn.metrics import jaccard_score
 
 from raysegda import api
+from raysegda.config.loading import load_config
 from raysegda.data.dataset import Dataset
 from raysegda.engine import learner as learner_module
 from raysegda.engine.checkpoint import list_checkpoints
 from raysegda.engine.evaluation import confusion_matrix, scores_from
 from raysegda.engine.learner import Learner
 from raysegda.engine.loop import Loop
+from raysegda.engine.resolve import resolve
 from raysegda.errors import InputError, TrainingError
 from raysegda.models import trained, weights
 
@@ -231,6 +233,10 @@ def test_other_experiment_is_refused_by_key_but_moved_data_is_not(plain_run, tin
     shutil.copytree(tiny["data.source"], tmp_path / "moved")
     elsewhere = {"data.source": str(tmp_path / "moved"), "train.checkpoint_every": 7}
     plain_run.check(experiment("prn", tiny | elsewhere))
+
+
+def test_saved_config_is_the_same_experiment(plain_run):
+    assert resolve(load_config([plain_run.config])) == plain_run.experiment()
 
 
 def test_someone_elses_files_are_not_overwritten(tiny, tmp_path):

@@ -8,6 +8,8 @@ import numpy as np
 from raysegda.data.images import VOID, find_images, name_clashes, open_upright, read_bytes
 from raysegda.errors import InputError, refuse
 
+MASK_FOLDERS = {"labels", "label", "masks", "mask", "annotations", "gt", "gtfine"}
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -21,9 +23,13 @@ def list_samples(root: Path) -> list[Sample]:
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give the folder that holds images/.")
     folders = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
-    if "labels" in folders and "images" not in folders:
-        raise InputError(f"{root} has labels/ but no images/. Move the images into images/.")
     images = _named(folders.get("images", root))
+    for name, path in images:
+        if MASK_FOLDERS.intersection(name.lower().split("/")[:-1]):
+            raise InputError(
+                f"{path} looks like a mask, but would be taken for an image. Give the folder that "
+                "directly holds images/ and labels/, or rename its folder."
+            )
     if not images:
         raise InputError(f"{root} holds no images. Put PNG or JPEG files in {root / 'images'}.")
     labelled = "labels" in folders

@@ -15,6 +15,10 @@ from raysegda.parts.tcr.layout import scatter_objects
 from raysegda.parts.tcr.ranking import Survey, balanced_weights, choose_donors
 from raysegda.parts.tcr.store import MaskStore
 
+# The classes that DT-ST pastes each cover about a quarter of an even share of Cityscapes, or less.
+# Pasting larger ones, such as sidewalk, spreads their errors over much of the crop.
+RARE = 0.25
+
 
 def sampling_rates(class_scores: Tensor, eligible: Tensor) -> Tensor:
     """Normalise(1 - ACS) over the eligible classes. All zero if there are none."""
@@ -58,7 +62,8 @@ class Tcr(Part):
     def _rates(self, class_scores: Tensor) -> Tensor:
         eligible = self.donors.any(0)
         if self.settings.classes is None:
-            eligible = eligible & (class_scores <= class_scores.mean())
+            rarest = class_scores.masked_fill(~eligible, 1).min()
+            eligible = eligible & (class_scores <= rarest.clamp(min=RARE / len(class_scores)))
         return sampling_rates(class_scores, eligible)
 
     def mix(self, group: Group, view: View) -> View:
