@@ -1,6 +1,6 @@
 """The table of methods in docs/results.md: each method at `laptop` size, over several seeds.
 
-    python benchmarks/methods.py SOURCE TARGET VAL OUT [--methods ...] [--seeds ...]
+    OMP_WAIT_POLICY=PASSIVE python benchmarks/methods.py SOURCE TARGET VAL OUT [--methods ...]
 
 Each run is the loop of `raysegda train` on one thread, without Ray. Finished runs are kept.
 """

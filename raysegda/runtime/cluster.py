@@ -67,6 +67,8 @@ def _private() -> Iterator[None]:
         "NCCL_SOCKET_IFNAME": loopback,
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
         "RAY_TRAIN_METRICS_ENABLED": "0",
+        # At Ray's default of 15, any other busy program all but stops training.
+        "RAY_worker_niceness": "0",
         "RAY_enable_metrics_collection": "0",
     }
     with (

@@ -29,8 +29,11 @@ def fit(
 
     train = run.experiment().config.train
     scratch = run.path / ".ray"
+    threads = train.threads or slots.threads
+    # The final evaluation takes two threads. With one core to its name, they must not spin.
+    environment = {"OMP_WAIT_POLICY": "PASSIVE"} if threads == 1 else {}
     trainer = Trainer(
-        partial(_work, run, train.threads or slots.threads, judge),
+        partial(_work, run, threads, judge),
         torch_config=torch_config(train.workers),
         scaling_config=ray.train.ScalingConfig(
             num_workers=train.workers,
@@ -38,7 +41,11 @@ def fit(
             # Less than it uses, which leaves room for the trials' drivers.
             resources_per_worker={"CPU": slots.threads - 1 or 0.5},
         ),
-        run_config=ray.train.RunConfig(storage_path=str(scratch), callbacks=list(callbacks)),
+        run_config=ray.train.RunConfig(
+            storage_path=str(scratch),
+            callbacks=list(callbacks),
+            worker_runtime_env={"env_vars": environment},
+        ),
     )
     try:
         with _plain_interrupt():
