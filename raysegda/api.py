@@ -7,18 +7,20 @@ are checked, so that a typo is reported at once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from raysegda.errors import InputError
+from raysegda.errors import InputError, suggestion
+from raysegda.progress import progress_bar
 
 if TYPE_CHECKING:
-    from raysegda.data.dataset import Manifest
+    from raysegda.config.inference import Inference
+    from raysegda.data.dataset import Dataset
     from raysegda.engine.evaluation import Scores
     from raysegda.engine.run_directory import Result
+    from raysegda.engine.submission import Submission
     from raysegda.models.trained import TrainedModel
     from raysegda.sweep.directory import SweepState
     from raysegda.sweep.spec import Sweep
@@ -42,23 +44,36 @@ class SweepOutcome:
     registration: Registration | None
 
 
-def prepare(kind: str, src: PathLike, out: PathLike, classes: PathLike | None = None) -> Manifest:
-    """Write the images and labels in `src` to `out` as Parquet shards.
+@dataclass(frozen=True)
+class Predictions:
+    masks: list[Path]
+    submission: Submission | None
 
-    `kind` is the layout of `src`. `classes` is a file of class names, needed with labels.
+
+def prepare(
+    kind: str, src: PathLike, out: PathLike, classes: PathLike | None = None
+) -> dict[str, Dataset]:
+    """Write the dataset in `src` to `out`, a directory or URI, as Parquet shards.
+
+    `kind` is `folder`, whose labels need a `classes` file, or the name of a benchmark dataset.
+    Returns the datasets by their folder in `out`, which is "" if the kind has no splits.
     """
-    from raysegda.data.classes import read_classes
-    from raysegda.data.folder import list_samples
-    from raysegda.data.shards import write_dataset
+    from raysegda.data.downloads import read_download
+    from raysegda.data.folder import read_folder
+    from raysegda.data.layouts import LAYOUTS
+    from raysegda.data.preparation import write_datasets
+    from raysegda.runtime.preparing import run_jobs
 
-    if kind != "folder":
-        raise InputError(f"{kind} is not a known layout. Use folder: images/ and labels/.")
-    names = read_classes(Path(classes)) if classes else []
-    samples = list_samples(Path(src))
-    if samples[0].label and not names:
-        raise InputError(f"{src} has labels. Add --classes FILE, with one class name per line.")
-    with _progress("Preparing", len(samples)) as advance:
-        return write_dataset(samples, names, _local(out), advance)
+    kinds, root = ["folder", *LAYOUTS], _local(src).absolute()
+    if kind not in kinds:
+        raise InputError(f"{kind} is not one of {', '.join(kinds)}.{suggestion(kind, kinds)}")
+    if kind == "folder":
+        splits = [read_folder(root, _local(classes) if classes else None)]
+    elif classes:
+        raise InputError(f"{kind} has the 19 Cityscapes classes. Leave out --classes.")
+    else:
+        splits = read_download(kind, root)
+    return write_datasets(splits, root, str(out), run_jobs)
 
 
 def train(
@@ -120,8 +135,11 @@ def report(directory: PathLike) -> SweepOutcome:
     return SweepOutcome(write_report(SweepDirectory(path)), path / REPORT_FILE, None)
 
 
-def load_model(model: PathLike) -> TrainedModel:
-    """Load a run's or sweep's directory, a models:/ URI, or a paper's released checkpoint."""
+def load_model(model: PathLike, inference: Inference | None = None) -> TrainedModel:
+    """Load a run's or sweep's directory, a models:/ URI, or a paper's released checkpoint.
+
+    `inference` asks for sliding windows, flipping or several scales.
+    """
     from raysegda.files import MLFLOW_SCHEMES
     from raysegda.models.trained import TrainedModel
 
@@ -129,34 +147,72 @@ def load_model(model: PathLike) -> TrainedModel:
         from raysegda.tracking.registry import fetch_weights
 
         model = fetch_weights(str(model))
-    return TrainedModel.load(Path(model))
+    return TrainedModel.load(_local(model), inference)
 
 
-def evaluate(model: PathLike, dataset: PathLike) -> Scores:
-    """Score `model` on every image of a prepared, labelled dataset, at native resolution."""
+def evaluate(
+    model: PathLike,
+    dataset: PathLike,
+    inference: Inference | None = None,
+    *,
+    plot: PathLike | None = None,
+) -> Scores:
+    """Score `model` on every image of a prepared, labelled dataset, at native resolution.
+
+    `plot` is a file for a picture of the confusion matrix.
+    """
     from raysegda.data.dataset import Dataset
 
     data = Dataset(dataset)
+    if plot:
+        from raysegda.engine.confusion_plot import check_plot_file, save_confusion_plot
+
+        check_plot_file(_local(plot))
 
     from raysegda.engine import evaluation
     from raysegda.engine.resolve import check_dataset
 
-    loaded = load_model(model)
+    loaded = load_model(model, inference)
     check_dataset(data, loaded.classes, str(model), needs_labels=True)
     data.verify()
-    with _progress("Evaluating", len(data)) as advance:
-        return evaluation.evaluate(loaded, data, advance)
+    with progress_bar("Evaluating", len(data)) as advance:
+        scores = evaluation.evaluate(loaded, data, advance)
+    if plot:
+        save_confusion_plot(_local(plot), scores)
+    return scores
 
 
-def predict(model: PathLike, images: PathLike, out: PathLike) -> list[Path]:
-    """Write `out/<stem>.png`, of class indices, for an image or for each image in a folder."""
-    from raysegda.engine.prediction import plan_masks, write_masks
+def predict(
+    model: PathLike,
+    images: PathLike | Sequence[PathLike],
+    out: PathLike,
+    inference: Inference | None = None,
+    *,
+    overlays: bool = False,
+    submission: str | None = None,
+) -> Predictions:
+    """Write `out/<stem>.png`, of class indices, for files, folders and prepared datasets.
 
-    masks = plan_masks(Path(images), _local(out))
-    loaded = load_model(model)
-    with _progress("Predicting", len(masks)) as advance:
-        write_masks(loaded, masks, advance)
-    return list(masks.values())
+    `overlays` adds coloured pictures in `out/overlays`. `submission` names a benchmark, and adds
+    the zip file for its test server.
+    """
+    from raysegda.engine import submission as submitting
+    from raysegda.engine.prediction import find_pictures, write_masks
+    from raysegda.files import make_directory
+
+    folder = _local(out)
+    locations = [images] if isinstance(images, PathLike) else images
+    pictures = find_pictures([str(location) for location in locations], folder)
+    if submission:
+        submitting.check_pictures(submission, pictures)
+    loaded = load_model(model, inference)
+    if submission:
+        submitting.check_classes(loaded.classes, model)
+    make_directory(folder)
+    with progress_bar("Predicting", len(pictures)) as advance:
+        write_masks(loaded, pictures, folder, overlays, advance)
+    archive = submitting.write_submission(submission, pictures, folder) if submission else None
+    return Predictions([picture.mask_in(folder) for picture in pictures], archive)
 
 
 def demo(out: PathLike = "runs/demo") -> SweepOutcome:
@@ -185,14 +241,3 @@ def _local(path: PathLike) -> Path:
     if "://" in str(path):
         raise InputError(f"{path} is a URI. Give a directory, on a shared disk for a cluster.")
     return Path(path).expanduser()
-
-
-@contextmanager
-def _progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda count: bar.advance(task, count)

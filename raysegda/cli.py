@@ -7,12 +7,15 @@ import signal
 import sys
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from raysegda import api, summaries
 from raysegda.errors import InputError, RaysegdaError
+
+if TYPE_CHECKING:
+    from raysegda.config.inference import Inference
 
 app = typer.Typer(
     help="Train and sweep domain-adaptive semantic segmentation.",
@@ -28,6 +31,13 @@ Register = Annotated[
 Model = Annotated[
     str, typer.Argument(help="The --out of a run or sweep, models:/NAME@champion, or a checkpoint.")
 ]
+Window = Annotated[
+    str,
+    typer.Option(metavar="SIZE", help="Sliding windows, such as 512 or 1024x512; or whole."),
+]
+Flip = Annotated[bool, typer.Option("--flip", help="Average with the mirror image.")]
+Scales = Annotated[str, typer.Option(metavar="LIST", help="Average over scales: 0.75,1,1.25.")]
+Precision = Annotated[str, typer.Option(metavar="FORMAT", help="bf16, fp16 or fp32.")]
 
 
 @app.command()
@@ -48,15 +58,24 @@ def demo(out: Out = "runs/demo") -> None:
 
 @app.command()
 def prepare(
-    kind: Annotated[str, typer.Argument(help="The layout of SRC: folder.")],
-    src: Annotated[str, typer.Argument(help="Holds images/ and perhaps labels/.")],
-    out: Annotated[str, typer.Argument(help="Where the shards go.")],
+    kind: Annotated[
+        str,
+        typer.Argument(help="folder, cityscapes, gta, synthia, darkzurich, acdc, bdd or cdriving."),
+    ],
+    src: Annotated[
+        str, typer.Argument(help="Holds images/ and perhaps labels/, or a benchmark's download.")
+    ],
+    out: Annotated[str, typer.Argument(help="The directory or URI for the shards.")],
     classes: Annotated[
-        str | None, typer.Option(metavar="FILE", help="One class name per line.")
+        str | None,
+        typer.Option(
+            metavar="FILE", help="For folder: a line per class, as NAME or NAME = VALUES."
+        ),
     ] = None,
 ) -> None:
-    """Turn a dataset into Parquet shards."""
-    summaries.dataset(api.prepare(kind, src, out, classes), out)
+    """Turn a dataset into Parquet shards. The same command continues it."""
+    for dataset in api.prepare(kind, src, out, classes).values():
+        summaries.dataset(dataset)
 
 
 @app.command()
@@ -103,23 +122,41 @@ def evaluate(
     model: Model,
     dataset: Annotated[str, typer.Argument(help="A prepared dataset with labels.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    plot: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Draw the confusion matrix there.")
+    ] = None,
+    window: Window = "auto",
+    flip: Flip = False,
+    scales: Scales = "1",
+    precision: Precision = "auto",
 ) -> None:
     """Score a model: IoU by class and mIoU, at native resolution."""
-    scores = api.evaluate(model, dataset)
+    scores = api.evaluate(model, dataset, _inference(window, flip, scales, precision), plot=plot)
     if as_json:
         typer.echo(json.dumps(asdict(scores)))
     else:
-        summaries.scores(scores, dataset)
+        summaries.scores(scores)
 
 
 @app.command()
 def predict(
     model: Model,
-    images: Annotated[str, typer.Argument(help="An image or a folder of images.")],
+    images: Annotated[list[str], typer.Argument(help="Images, folders or prepared datasets.")],
     out: Out,
+    overlays: Annotated[bool, typer.Option("--overlays", help="Add coloured pictures.")] = False,
+    submission: Annotated[
+        str | None,
+        typer.Option(metavar="SERVER", help="Add the zip for cityscapes, darkzurich or acdc."),
+    ] = None,
+    window: Window = "auto",
+    flip: Flip = False,
+    scales: Scales = "1",
+    precision: Precision = "auto",
 ) -> None:
     """Write a PNG of class indices for each image."""
-    typer.echo(f"Wrote {len(api.predict(model, images, out))} masks to {out}")
+    inference = _inference(window, flip, scales, precision)
+    done = api.predict(model, images, out, inference, overlays=overlays, submission=submission)
+    summaries.predictions(done, out)
 
 
 @app.command()
@@ -132,6 +169,15 @@ def _overrides(arguments: list[str]) -> dict[str, Any]:
     from raysegda.config.loading import parse_overrides
 
     return parse_overrides(arguments)
+
+
+def _inference(window: str, flip: bool, scales: str, precision: str) -> "Inference":
+    from raysegda.config.inference import Inference
+    from raysegda.config.loading import build
+
+    sides = f"[{window.replace('x', ',')}]" if "x" in window else window.replace("whole", "null")
+    given = _overrides([f"window={sides}", f"scales=[{scales}]"])
+    return build(Inference, given | {"flip": flip, "precision": precision})
 
 
 def _conclude(outcome: api.SweepOutcome) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-MAX_LISTED_PROBLEMS = 50
+MAX_LISTED_PROBLEMS = 1000
 
 
 class RaysegdaError(Exception):

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from filelock import FileLock, Timeout
 
@@ -17,22 +19,30 @@ MLFLOW_SCHEMES = ("models:/", "runs:/")
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path`, whole or not at all."""
+def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path that becomes `path`, whole or not at all.
+
+    A durable file also survives a power cut, which costs a wait for the disk.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name[:50]}.{uuid4().hex[:8]}.partial")
     try:
         yield partial
-        with partial.open("r+b") as file:
-            os.fsync(file.fileno())
+        if durable:
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8", newline="")
+        partial.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -71,22 +81,28 @@ def refuse_overwriting(directory: Path, names: Iterable[str]) -> None:
         )
 
 
+def make_directory(directory: Path) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=directory).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {directory}: {error.strerror}. Choose another output directory."
+        ) from error
+
+
 @contextmanager
 def exclusive(directory: Path) -> Iterator[None]:
     """Create `directory` and keep other commands out of it."""
+    make_directory(directory)
     lock = FileLock(directory / ".lock")
     try:
-        directory.mkdir(parents=True, exist_ok=True)
         lock.acquire(blocking=False)
     except Timeout:
         raise InputError(
             f"{directory} is in use by another raysegda command. "
             "Wait for it, or choose another output directory."
         ) from None
-    except OSError as error:
-        raise InputError(
-            f"Cannot write to {directory}: {error.strerror}. Choose another output directory."
-        ) from error
     try:
         yield
     finally:

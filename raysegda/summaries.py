@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -10,19 +11,22 @@ from rich.console import Console
 from rich.table import Column, Table
 
 if TYPE_CHECKING:
-    from raysegda.api import SweepOutcome, TrainOutcome
-    from raysegda.data.dataset import Manifest
+    from raysegda.api import Predictions, SweepOutcome, TrainOutcome
+    from raysegda.data.dataset import Dataset
     from raysegda.engine.evaluation import Scores
     from raysegda.sweep.spec import Sweep
     from raysegda.tracking.registry import Registration
 
 
-def dataset(manifest: Manifest, out: str) -> None:
-    pixels = manifest.class_pixels
-    if pixels:
-        shares = [f"{count / sum(pixels):.2%}" if count else "never occurs" for count in pixels]
-        _table([("class", "share of labelled pixels"), *zip(manifest.classes, shares, strict=True)])
-    print(f"Wrote {manifest.count} {'labelled' if pixels else 'unlabelled'} images to {out}")
+def dataset(prepared: Dataset) -> None:
+    from raysegda.data.overview import overview
+    from raysegda.data.preparation import CONTACT_SHEET
+
+    found = overview(prepared)
+    print(*found.lines, f"Look at {prepared.location}/{CONTACT_SHEET}", sep="\n")
+    if found.shares:
+        shares = [(name, f"{share:.2%}") for name, share in found.shares.items()]
+        _table([("class", "share of labelled pixels"), *shares])
 
 
 def run(outcome: TrainOutcome, out: str) -> None:
@@ -65,12 +69,39 @@ def sweep(outcome: SweepOutcome) -> None:
     print(f"Report: {outcome.report}")
 
 
-def scores(result: Scores, location: str) -> None:
-    scored = {name: value for name, value in result.iou.items() if value is not None}
-    _table([("class", "IoU"), *((name, f"{value:.2f}") for name, value in scored.items())])
-    print(f"mIoU {result.miou:.2f} over {len(scored)} classes, {result.count} images of {location}")
-    if absent := [name for name in result.iou if name not in scored]:
+def scores(result: Scores) -> None:
+    columns = {"IoU": result, **result.conditions}
+    rows = [
+        (name, *(_score(column.iou[name]) for column in columns.values())) for name in result.iou
+    ]
+    rows.append(("mIoU", *(_score(column.miou) for column in columns.values())))
+    rows.append(("images", *(str(column.count) for column in columns.values())))
+    _table([("class", *columns), *rows])
+    scored = len(result.iou) - len(result.left_out)
+    print(f"mIoU {result.miou:.2f} over {scored} classes, {result.count} images of {result.split}")
+    if absent := [name for name in result.left_out if result.iou[name] is None]:
         print(f"Left out, as neither labelled nor predicted: {', '.join(absent)}")
+    if unscored := [name for name in result.left_out if name not in absent]:
+        print(f"Left out by the model's data.unscored: {', '.join(unscored)}")
+    if result.subsets:
+        means = (f"{name} {value:.2f}" for name, value in result.subsets.items())
+        print(f"Over the classes that SYNTHIA papers report: {', '.join(means)}")
+    if result.conditions:
+        mean = fmean(condition.miou for condition in result.conditions.values())
+        print(f"Mean of the conditions' mIoU: {mean:.2f}")
+
+
+def _score(value: float | None) -> str:
+    return "–" if value is None else f"{value:.2f}"
+
+
+def predictions(done: Predictions, out: str) -> None:
+    print(f"Wrote {len(done.masks):,} masks to {out}")
+    if archive := done.submission:
+        print(
+            f"Wrote and checked {archive.path}: a valid mask for each of {archive.count:,} images."
+        )
+        print(*archive.obstacles or ["That is the server's full count."], sep="\n")
 
 
 def _registration(entry: Registration | None) -> None:

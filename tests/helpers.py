@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
 import torch
 
 from raysegda.config.loading import load_config
@@ -17,6 +18,9 @@ from raysegda.engine.run_directory import RunDirectory
 
 CPU = torch.device("cpu")
 REPOSITORY = Path(__file__).parent.parent
+# Sample files of the benchmark datasets, which may not be redistributed.
+FORMATS = REPOSITORY.parent / "shared/data/formats"
+needs_genuine_files = pytest.mark.skipif(not FORMATS.exists(), reason="no sample files here")
 
 
 # Every part that can act at once.

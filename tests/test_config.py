@@ -112,7 +112,7 @@ def test_no_auto_is_left_after_resolving(tiny):
     [
         ({"data.source": None}, "data.source is not set"),
         ({"data.target": None}, "data.target is not set"),
-        ({"data.val": "nowhere"}, "data.val: nowhere is not a prepared dataset"),
+        ({"data.val": "nowhere"}, "nowhere is not a whole prepared dataset"),
         ({"teacher.enabled": False}, "prn.enabled needs a teacher"),
         ({"feature_distance.classes": ["cars"]}, "Did you mean car?"),
         ({"rare_class.min_pixels": 10**6}, "rare_class.min_pixels"),

@@ -174,6 +174,7 @@ def test_sliding_inference_shifts_the_last_window_inside(hrda):
         total[..., left : left + 64] += up(network(images[..., left : left + 64]).logits, 4)
         count[left : left + 64] += 1
     model = TrainedModel(network, architecture(hrda=True), list("abc"), None, (64, 64))
+    model.precision = "fp32"
     assert_close(model.logits(frame), total / count)
 
 

@@ -1,19 +1,24 @@
 import json
 import shutil
 
+import boto3
 import cv2
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from downloads import save
 from helpers import experiment
+from moto.server import ThreadedMotoServer
 from PIL import Image
 
 from raysegda import api
 from raysegda.data import images, shards
 from raysegda.data.classes import read_classes
 from raysegda.data.dataset import Dataset
+from raysegda.data.overview import overview
 from raysegda.errors import InputError
 from raysegda.files import exclusive
+from raysegda.runtime import preparing
 
 RNG = np.random.default_rng(0)
 PIXELS = RNG.integers(256, size=(20, 30, 3), dtype=np.uint8)
@@ -25,11 +30,6 @@ def folder(tmp_path):
     (tmp_path / "classes.txt").write_text("sky\nroad\ntraffic light\n")
     add(tmp_path, "a")
     return tmp_path
-
-
-def save(path, pixels, **options):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
 
 
 def add(folder, name, image=PIXELS, mask=MASK, suffix=".png", **options):
@@ -84,7 +84,7 @@ def test_files_as_people_save_them_read_like_clean_ones(folder):
     assert np.array_equal(dataset.image(4), PIXELS[..., [0, 0, 0]])
 
 
-def test_every_unusable_file_is_listed_at_once_and_nothing_is_left(folder):
+def test_every_unusable_file_is_listed_at_once(folder):
     add(folder, "stray", mask=np.full((20, 30), 7, np.uint8))
     add(folder, "size", mask=MASK[:10])
     add(folder, "colour", mask=PIXELS)
@@ -96,6 +96,10 @@ def test_every_unusable_file_is_listed_at_once_and_nothing_is_left(folder):
     cv2.imwrite(str(folder / "src/labels/wide.png"), np.ones((20, 30, 3), np.uint16))
     save(folder / "src/images/lossy.png", PIXELS)
     save(folder / "src/labels/lossy.jpg", MASK)
+    add(folder, "clear", mask=np.dstack([0 * PIXELS, MASK]))
+    save(folder / "src/images/a.jpg", PIXELS)
+    save(folder / "src/images/alone.png", PIXELS)
+    save(folder / "src/labels/orphan.png", MASK)
     with pytest.raises(InputError) as caught:
         prepare(folder)
     for cause in (
@@ -106,22 +110,157 @@ def test_every_unusable_file_is_listed_at_once_and_nothing_is_left(folder):
         "cut.png is damaged",
         "wide.png is a 16-bit colour PNG",
         "lossy.jpg is a JPEG",
+        "clear.png has transparent pixels",
+        "share the name a",
+        "alone.png has no mask",
+        "orphan.png has no image",
     ):
         assert cause in str(caught.value)
-    assert [path.name for path in (folder / "out").iterdir() if path.name != ".lock"] == []
+    with pytest.raises(InputError, match="not a whole prepared dataset"):
+        Dataset(folder / "out")
 
 
-def test_unpaired_and_doubled_files_are_listed(folder):
-    save(folder / "src/images/a.jpg", PIXELS)
-    save(folder / "src/images/alone.png", PIXELS)
-    save(folder / "src/labels/orphan.png", MASK)
-    with pytest.raises(InputError, match=r"(?s)share the name a.*alone.png has no mask.*orphan"):
+BINARY = (MASK == 1).astype(np.uint8)
+COLOURS = np.zeros((256, 3), np.uint8)
+COLOURS[:3] = [(70, 130, 180), (128, 64, 128), (250, 170, 30)]
+COLOUR_TABLE = "sky = #4682B4\nroad = (128, 64, 128), #010203\nlamp = #faaa1e\nvoid = (0,0,0)"
+
+
+def optimised(pixels):
+    """With a palette in an order of its own, as a PNG optimiser saves it."""
+    values, indices = np.unique(pixels.reshape(MASK.size, -1), axis=0, return_inverse=True)
+    image = Image.fromarray((len(values) - 1 - indices).reshape(MASK.shape).astype(np.uint8))
+    image.putpalette(np.broadcast_to(values[::-1], (len(values), 3)).ravel().tolist())
+    return image
+
+
+@pytest.mark.parametrize(
+    ("classes", "mask", "expected"),
+    [
+        ("ground\ncrack = 255", 255 * BINARY, BINARY),
+        ("ground\ncrack = 255", BINARY.astype(bool), BINARY),
+        ("ground\ncrack = 255", optimised(255 * BINARY), BINARY),
+        ("ground\ncrack", BINARY.astype(bool), BINARY),
+        ("a\nb\nc", optimised(MASK), MASK),
+        (COLOUR_TABLE, COLOURS[MASK], MASK),
+        (COLOUR_TABLE, optimised(COLOURS[MASK]), MASK),
+        ("a = 1000\nb = 1001\nc = 1002\nvoid = 1255", MASK + np.uint16(1000), MASK),
+        ("rest = 0, 2, 255\nroad = 1\nnot here =", MASK, BINARY),
+    ],
+)
+def test_classes_file_maps_values_and_colours(folder, classes, mask, expected):
+    (folder / "classes.txt").write_text(classes)
+    add(folder, "a", mask=mask)
+    assert np.array_equal(prepare(folder).label(0), expected)
+
+
+def test_stray_colour_is_named(folder):
+    (folder / "classes.txt").write_text(COLOUR_TABLE)
+    add(folder, "a", mask=np.full((20, 30, 3), (70, 130, 181), np.uint8))
+    with pytest.raises(InputError, match="holds the colour #4682b5"):
         prepare(folder)
+
+
+def test_summary_hints_that_void_swallowed_a_class(folder):
+    (folder / "classes.txt").write_text("ground\ncrack")
+    add(folder, "a", mask=255 * BINARY)
+    lines = overview(prepare(folder)).lines
+    assert {"Sizes: 30×20 (1)", "Never occur: crack"} <= set(lines)
+    assert "`crack = 255`" in lines[-1]
+    assert Image.open(folder / "out/contact_sheet.png").width > 500
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [("", "_mask"), ("", ".seg"), ("_leftImg8bit", "_gtFine_labelIds"), ("_sat", "")],
+)
+def test_common_suffixes_pair_up(tmp_path, image, mask):
+    (tmp_path / "classes.txt").write_text("a\nb\nc")
+    # The accent is one character in the images' names, and two in the masks'.
+    names = {"x_1": "x_1", "x_2_b": "x_2_b", "z/caf\xe9": "z/cafe\u0301"}
+    for value, (name, spelt) in enumerate(names.items()):
+        save(tmp_path / f"src/images/{name}{image}.png", PIXELS)
+        save(tmp_path / f"src/masks/{spelt}{mask}.png", np.full((20, 30), value, np.uint8))
+    dataset = prepare(tmp_path)
+    assert [dataset.label(row)[0, 0] for row in range(3)] == [0, 1, 2]
+    assert dataset.manifest.remarks == {
+        f"Paired each image NAME{image} with the mask NAME{mask}": []
+    }
+
+
+def test_interrupted_prepare_continues_and_a_damaged_dataset_is_repaired(folder, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_ROWS", 1)
+    for name in "bcd":
+        add(folder, name)
+    whole = api.prepare("folder", folder / "src", folder / "whole", folder / "classes.txt")[""]
+    ran, run, breaks = [], shards.ShardJob.run, [2, 3]
+
+    def counted(job):
+        if job.number in breaks:
+            raise KeyboardInterrupt
+        ran.append(job.number)
+        return run(job)
+
+    monkeypatch.setattr(shards.ShardJob, "run", counted)
+    with pytest.raises(KeyboardInterrupt):
+        prepare(folder)
+    with pytest.raises(InputError, match="not a whole prepared dataset"):
+        Dataset(folder / "out")
+    breaks.clear()
+    ran.clear()
+    assert prepare(folder).manifest == prepare(folder).manifest == whole.manifest
+    assert sorted(ran) == [2, 3]
+    (folder / "out/shard-00001.parquet").write_bytes(b"lost")
+    assert prepare(folder).problems() == []
+
+
+def test_shard_of_a_changed_file_is_not_kept(folder):
+    save(folder / "src/images/alone.png", PIXELS)
+    with pytest.raises(InputError, match="has no mask"):
+        prepare(folder)
+    (folder / "src/images/alone.png").unlink()
+    add(folder, "a", mask=BINARY)
+    assert np.array_equal(prepare(folder).label(0), BINARY)
+
+
+@pytest.mark.ray
+def test_ray_data_writes_the_same_dataset_to_an_object_store(folder, monkeypatch):
+    monkeypatch.setattr(shards, "SHARD_ROWS", 1)
+    add(folder, "b", PIXELS[::-1])
+    here = prepare(folder)
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    try:
+        for key, value in {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+            "AWS_DEFAULT_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }.items():
+            monkeypatch.setenv(key, value)
+        boto3.client("s3").create_bucket(Bucket="data")
+        monkeypatch.setattr(preparing, "RAY_FROM_BYTES", 1)
+        there = api.prepare("folder", folder / "src", "s3://data/a", folder / "classes.txt")[""]
+        assert (there.manifest, there.problems()) == (here.manifest, [])
+        assert np.array_equal(there.image(1), PIXELS[::-1])
+    finally:
+        server.stop()
+
+
+def test_nothing_is_written_among_the_source_files(folder):
+    for src, out in {"src": "src/labels/shards", "src/images": "src/images/shards"}.items():
+        with pytest.raises(InputError, match="among the source files"):
+            api.prepare("folder", folder / src, folder / out, folder / "classes.txt")
+        assert not (folder / out).exists()
 
 
 def test_masks_are_never_taken_for_images(folder):
     with pytest.raises(InputError, match="looks like a mask"):
         api.prepare("folder", folder, folder / "out")
+    save(folder / "src/images/a_mask.png", MASK)
+    with pytest.raises(InputError, match=r"a_mask\.png looks like a mask"):
+        api.prepare("folder", folder / "src/images", folder / "out")
 
 
 def test_huge_image_is_refused(folder, monkeypatch):
@@ -177,7 +316,7 @@ def test_datasets_must_agree_and_the_source_must_be_labelled(folder, tiny):
 @pytest.mark.parametrize("text", ["sky\nroad", "\ufeffsky \r\nroad\t\r\n\r\n", "sky\rroad\xa0\r"])
 def test_classes_file_variants(tmp_path, text):
     (tmp_path / "classes").write_bytes(text.encode())
-    assert read_classes(tmp_path / "classes") == ["sky", "road"]
+    assert read_classes(tmp_path / "classes")[0] == ["sky", "road"]
 
 
 @pytest.mark.parametrize(
@@ -187,6 +326,13 @@ def test_classes_file_variants(tmp_path, text):
         (b"\nsky\nroad", "empty line"),
         (b"sky\nsky", "twice"),
         (b"sky, road", "one per line"),
+        (b"sky = 1\nroad", "repeats a value"),
+        (b"sky = #ff0000\nroad = 3", "mixes colours and numbers"),
+        (b"sky = (300, 0, 0)\nroad = #000000", "cannot read"),
+        (b"sky = -1\nroad", "cannot read"),
+        (b"sky = 128 64 128\nroad = 0 0 0", "Separate"),
+        (b"128 128 128 sky\n0 0 0 road", "after an equals sign"),
+        (b"sky,0\nroad,1", "after an equals sign"),
         (b"# names\nsky\nroad", "not a class name"),
         ("sky\nroad".encode("utf-16"), "not UTF-8"),
     ],

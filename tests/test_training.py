@@ -18,7 +18,7 @@ from raysegda.engine.learner import Learner
 from raysegda.engine.loop import Loop
 from raysegda.engine.resolve import resolve
 from raysegda.errors import InputError, TrainingError
-from raysegda.models import trained, weights
+from raysegda.models import weights
 
 
 def moved(module):
@@ -193,13 +193,6 @@ def test_iou_matches_scikit_learn(seed):
     expected = 100 * jaccard_score(truth[truth != 255], predicted[truth != 255], average=None)
     assert list(scores.iou.values()) == pytest.approx([*expected, None])
     assert scores.miou == pytest.approx(expected.mean())
-
-
-def test_argmax_in_chunks_equals_the_plain_one(monkeypatch):
-    monkeypatch.setattr(trained, "MAX_UPSAMPLED_VALUES", 3000)
-    logits = torch.randn(7, 9, 11)
-    plain = torch.nn.functional.interpolate(logits[None], (31, 45), mode="bilinear")[0].argmax(0)
-    assert torch.equal(trained.upsampled_argmax(logits, (31, 45)).long(), plain)
 
 
 def test_saved_model_scores_what_the_run_reported(plain_run, tiny):

@@ -10,6 +10,11 @@ CITYSCAPES_CLASSES = [
     *("motorcycle", "bicycle"),
 ]
 NOT_IN_SYNTHIA = ("terrain", "truck", "train")
+# The means that SYNTHIA papers report, by the classes that they leave out.
+SYNTHIA_MEANS = {
+    "synthia16": NOT_IN_SYNTHIA,
+    "synthia13": (*NOT_IN_SYNTHIA, "wall", "fence", "pole"),
+}
 THINGS = [*CITYSCAPES_CLASSES[6:8], *CITYSCAPES_CLASSES[11:]]
 RARE_CLASS_PIXELS = 3000
 COMPANIONS = [["rider", "motorcycle", "bicycle"], ["pole", "traffic light", "traffic sign"]]
@@ -34,6 +39,7 @@ class Benchmark:
     strong_crop: Box
     strong_scale: tuple[float, float] = (0.75, 1.25)
     pasted: tuple[str, ...] = ("fence", "train", *PASTED)
+    unscored: tuple[str, ...] = ()
     margins: bool = True
     hrda_margins: bool = False
     adverse: bool = False  # MIC then masks a source and a target crop, and keeps their colours
@@ -66,6 +72,7 @@ BENCHMARKS = {
         strong_crop=(960, 480),
         strong_scale=(0.75, 1.75),
         pasted=("wall", *PASTED),
+        unscored=NOT_IN_SYNTHIA,
     ),
     "cityscapes-darkzurich": _DARK_ZURICH,
     "cityscapes-acdc": replace(_DARK_ZURICH, target="acdc/train", val="acdc/val"),

@@ -10,6 +10,7 @@ from raysegda.config.types import (
     Count,
     Positive,
     PositiveRange,
+    Precision,
     Section,
     Share,
     ShareRange,
@@ -33,6 +34,7 @@ class DataSettings(Section):
     source: str | None = None
     target: str | None = None
     val: str | None = None
+    unscored: Auto[list[str]] = AUTO
     benchmark: BenchmarkName | None = None
     root: str | None = None
     crop: Auto[Size] = AUTO
@@ -87,7 +89,7 @@ class TrainSettings(Section):
     steps: Count = 40_000
     workers: Annotated[int, Field(ge=1, le=1024)] = 1
     groups: Auto[Annotated[int, Field(ge=1, le=1024)]] = AUTO
-    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    precision: Precision = "auto"
     threads: Count | None = None
     checkpoint_every: Count = 1000
     evaluate_every: Auto[Count] = AUTO

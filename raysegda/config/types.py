@@ -1,7 +1,7 @@
 """The building blocks of the settings."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapSerializer, WrapValidator
 
@@ -26,6 +26,7 @@ def _as_pair(value: Any) -> Any:
 # Typed as T because engine.resolve replaces every "auto" before anything reads it.
 Auto = Annotated[T, WrapValidator(_pass_auto), WrapSerializer(_pass_auto)]
 
+Precision = Literal["auto", "bf16", "fp16", "fp32"]
 Count = Annotated[int, Field(ge=1, le=10**8)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]

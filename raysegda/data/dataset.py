@@ -1,6 +1,7 @@
 """Reading a prepared dataset. docs/formats.md describes what is on disk."""
 
 import hashlib
+import threading
 from bisect import bisect_right
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache
@@ -11,12 +12,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow import fs
 from pydantic import BaseModel
 
 from raysegda.data.images import decode_image, open_upright
 from raysegda.errors import InputError, refuse
 from raysegda.files import check_version
+from raysegda.storage import Folder
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -28,6 +29,7 @@ OPEN_SHARDS = 128
 class StoredFile(BaseModel):
     file: str
     rows: int
+    bytes: int
     sha256: str
 
 
@@ -37,41 +39,43 @@ class Manifest(BaseModel):
     classes: list[str]
     class_pixels: list[int] | None = None
     fingerprint: str
+    split: str | None = None  # of a benchmark dataset, such as "cityscapes val"
+    official_count: int | None = None
+    conditions: dict[str, int] | None = None  # how many rows each has, in order
+    remarks: dict[str, list[str]] = {}  # what `prepare` did to some files, and their names
+    source_stamp: str | None = None  # lets a repeated `prepare` see that nothing has changed
     index: StoredFile
     shards: list[StoredFile]
-
-
-def absolute(location: str | Path) -> str:
-    """A location that means the same in every process."""
-    return str(location) if "://" in str(location) else str(Path(location).expanduser().resolve())
 
 
 class Dataset:
     """Random access to the rows of a directory or URI of shards."""
 
-    _root: str
+    def __init__(self, location: str | Path, manifest: Manifest | None = None) -> None:
+        self._folder = Folder(location)
+        self.location = self._folder.location
+        self.manifest = manifest or self._read_manifest()
+        self._starts = [0, *accumulate(shard.rows for shard in self.manifest.shards)]
+        self._reading = threading.Lock()  # A ParquetFile serves one thread at a time.
+        self._shard = lru_cache(OPEN_SHARDS)(self._open_shard)
 
-    def __init__(self, location: str | Path) -> None:
-        self.location = absolute(location)
+    def _read_manifest(self) -> Manifest:
+        origin = f"{self.location}/{MANIFEST}"
         try:
-            self._fs, self._root = (
-                fs.FileSystem.from_uri(self.location)
-                if "://" in self.location
-                else (fs.LocalFileSystem(), self.location)
-            )
-            with self._open(MANIFEST) as file:
-                content = dict(loads(file.read()))
-            check_version(content, FORMAT_VERSION, f"{location}/{MANIFEST}")
-            self.manifest = Manifest.model_validate(content)
+            content = dict(loads(self._folder.read(MANIFEST)))
+            check_version(content, FORMAT_VERSION, origin)
+            return Manifest.model_validate(content)
+        except FileNotFoundError as error:
+            raise InputError(
+                f"{self.location} is not a whole prepared dataset: it has no {MANIFEST}. Check the "
+                "path, which ends in the split if there are several, or run `raysegda prepare`."
+            ) from error
         except OSError as error:
             raise InputError(
-                f"{location} is not a prepared dataset: cannot read its {MANIFEST}. "
-                "Check the path, or create it with `raysegda prepare`."
+                f"Cannot read {origin}: {error}. Check the path and your access."
             ) from error
         except (ValueError, TypeError) as error:
-            raise InputError(f"{location}/{MANIFEST} is damaged. Prepare it again.") from error
-        self._starts = [0, *accumulate(shard.rows for shard in self.manifest.shards)]
-        self._shard = lru_cache(OPEN_SHARDS)(self._open_shard)
+            raise InputError(f"{origin} is damaged. Remove it, and prepare again.") from error
 
     def __len__(self) -> int:
         return self.manifest.count
@@ -83,41 +87,46 @@ class Dataset:
     @cached_property
     def index(self) -> pa.Table:
         """A row per image: name, width, height and class_pixels."""
-        with self._open(self.manifest.index.file) as file:
-            return pa.ipc.open_file(file).read_all()
+        stored = self.manifest.index
+        if self._problem(stored):
+            self.verify()
+        return pa.ipc.open_file(self._folder.read(stored.file)).read_all()
 
     def class_pixels_per_image(self) -> np.ndarray:
         counts = self.index["class_pixels"].combine_chunks().flatten()
         return counts.to_numpy().reshape(len(self), -1)
 
     def image(self, row: int) -> np.ndarray:
-        return decode_image(self._cell(row, "image"), f"row {row} of {self.location}")
+        return decode_image(self.cell(row, "image"), f"row {row} of {self.location}")
 
     def label(self, row: int) -> np.ndarray:
-        return np.array(open_upright(self._cell(row, "label"), f"row {row} of {self.location}"))
+        return np.array(open_upright(self.cell(row, "label"), f"row {row} of {self.location}"))
 
     def verify(self) -> None:
+        heading = f"{self.location} is not whole. Restore these files, or prepare it again:"
+        refuse(heading, self.problems())
+
+    def problems(self) -> list[str]:
         """Compare every file with its checksum in the manifest."""
         with ThreadPoolExecutor() as pool:
             problems = pool.map(self._problem, [self.manifest.index, *self.manifest.shards])
-        heading = f"{self.location} is not whole. Restore these files, or prepare it again:"
-        refuse(heading, [problem for problem in problems if problem])
+        return [problem for problem in problems if problem]
 
     def _problem(self, stored: StoredFile) -> str | None:
         try:
-            with self._open(stored.file) as file:
+            with self._folder.open(stored.file) as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
         except OSError:
             return f"{stored.file} is missing"
         return None if digest == stored.sha256 else f"{stored.file} is damaged"
 
-    def _open(self, name: str) -> pa.NativeFile:
-        return self._fs.open_input_file(f"{self._root}/{name}")
-
     def _open_shard(self, number: int) -> pq.ParquetFile:
-        return pq.ParquetFile(self._open(self.manifest.shards[number].file))
+        return pq.ParquetFile(self._folder.open(self.manifest.shards[number].file))
 
-    def _cell(self, row: int, column: str) -> bytes:
+    def cell(self, row: int, column: str) -> bytes:
+        """The file in the column `image` or `label`."""
         number = bisect_right(self._starts, row) - 1
         group = row - self._starts[number]
-        return self._shard(number).read_row_group(group, [column], use_threads=False)[0][0].as_py()
+        with self._reading:
+            cells = self._shard(number).read_row_group(group, [column], use_threads=False)
+        return cells[0][0].as_py()

@@ -1,81 +1,103 @@
 """The `folder` layout: `images/` with optional `labels/`, or a bare folder of images."""
 
-from dataclasses import dataclass
+import re
+from collections import Counter
+from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 
-import numpy as np
-
-from raysegda.data.images import VOID, find_images, name_clashes, open_upright, read_bytes
+from raysegda.data.classes import read_classes
+from raysegda.data.images import find_images, name_clashes
+from raysegda.data.samples import Label, Sample, Split
+from raysegda.data.sources import SourceFile, portable
 from raysegda.errors import InputError, refuse
 
-MASK_FOLDERS = {"labels", "label", "masks", "mask", "annotations", "gt", "gtfine"}
+MASK_FOLDERS = ("labels", "label", "masks", "mask", "annotations", "gt", "gtfine")
+# From a separator and a letter to the end of the name: _mask, -seg, _gtFine_labelIds.
+SUFFIX = re.compile(r"(?<=[^/])(?=([-_. ][^\W\d_][^/]*$))")
+SUFFIXES_TRIED = 4
+
+Named = list[tuple[str, Path]]
 
 
-@dataclass(frozen=True)
-class Sample:
-    name: str
-    image: Path
-    label: Path | None
-
-
-def list_samples(root: Path) -> list[Sample]:
-    """Pair each image with the mask of the same relative path and stem."""
+def read_folder(root: Path, classes_file: Path | None) -> Split:
+    """Pair each image with the mask of the same relative path and stem, common suffixes aside."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give the folder that holds images/.")
+    classes, encoding = read_classes(classes_file) if classes_file else ([], None)
     folders = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
     images = _named(folders.get("images", root))
-    for name, path in images:
-        if MASK_FOLDERS.intersection(name.lower().split("/")[:-1]):
-            raise InputError(
-                f"{path} looks like a mask, but would be taken for an image. Give the folder that "
-                "directly holds images/ and labels/, or rename its folder."
-            )
     if not images:
         raise InputError(f"{root} holds no images. Put PNG or JPEG files in {root / 'images'}.")
-    labelled = "labels" in folders
-    labels = _named(folders["labels"]) if labelled else []
-    problems = name_clashes(images) + name_clashes(labels)
-    image_of, label_of = dict(images), dict(labels)
-    if labels:
-        problems += [
-            f"{path} has no mask. Add labels/{name}.png, or remove the image."
-            for name, path in images
-            if name not in label_of
-        ]
-        problems += [
-            f"{path} has no image. Give it its image's name, or remove it."
-            for name, path in labels
-            if name not in image_of
-        ]
-    elif labelled:
-        problems.append(f"{folders['labels']} holds no masks. Add PNG masks, or remove the folder.")
-    refuse(f"Cannot prepare {root}:", problems)
-    return [Sample(name, path, label_of.get(name)) for name, path in images]
+    _refuse_masks_among(images)
+    heading = f"Cannot prepare {root}:"
+    labels = next((folders[name] for name in MASK_FOLDERS if name in folders), None)
+    if labels is None or "images" not in folders:
+        refuse(heading, name_clashes(images))
+        return Split("", [Sample(name, SourceFile.at(p), None) for name, p in images], classes)
+    if encoding is None:
+        raise InputError(f"{root} has labels. Add --classes FILE, with one class name per line.")
+    if not (masks := _named(labels)):
+        raise InputError(f"{labels} holds no masks. Add PNG masks, or remove the folder.")
+
+    image_suffix, mask_suffix = _suffixes(images, masks)
+    keyed_images, keyed_masks = _without(images, image_suffix), _without(masks, mask_suffix)
+    image_of, mask_of = dict(keyed_images), dict(keyed_masks)
+    problems = name_clashes(keyed_images) + name_clashes(keyed_masks)
+    problems += [
+        f"{path} has no mask. Add {labels.name}/{key}{mask_suffix}.png, or remove the image."
+        for key, path in keyed_images
+        if key not in mask_of
+    ]
+    problems += [
+        f"{path} has no image. Give it its image's name, or remove it."
+        for key, path in keyed_masks
+        if key not in image_of
+    ]
+    samples = [
+        Sample(name, SourceFile.at(path), Label(SourceFile.at(mask_of[key]), encoding))
+        for (name, path), (key, _) in zip(images, keyed_images, strict=True)
+        if key in mask_of
+    ]
+    pairing = f"Paired each image NAME{image_suffix} with the mask NAME{mask_suffix}"
+    remarks: dict[str, list[str]] = {pairing: []} if image_suffix or mask_suffix else {}
+    return Split("", samples, classes, remarks=remarks, problems=problems)
 
 
-def _named(folder: Path) -> list[tuple[str, Path]]:
-    return [(p.relative_to(folder).with_suffix("").as_posix(), p) for p in find_images(folder)]
+def _named(folder: Path) -> Named:
+    return [
+        (portable(path.relative_to(folder).with_suffix("").as_posix()), path)
+        for path in find_images(folder)
+    ]
 
 
-def read_mask(path: Path, class_count: int) -> np.ndarray:
-    """H×W uint8 class indices. In a palette PNG the index is the class."""
-    image = open_upright(read_bytes(path), path)
-    if image.format in ("JPEG", "MPO"):
-        raise InputError(f"{path} is a JPEG, which blurs class values. Export the mask as PNG.")
-    # Pillow keeps only the high byte of 16-bit colour, which reads as class 0 everywhere.
-    if image.format == "PNG" and image.mode != "I;16" and read_bytes(path)[24] == 16:
-        raise InputError(f"{path} is a 16-bit colour PNG. Save the class indices in one channel.")
-    mask = np.asarray(image)
-    if mask.ndim == 3:
-        colour = mask[..., :-1] if image.mode.endswith("A") else mask
-        if (colour != colour[..., :1]).any():
-            raise InputError(f"{path} is a colour mask. Save the class indices in one channel.")
-        mask = mask[..., 0]
-    stray = ~np.isin(mask, [*range(class_count), VOID])
-    if stray.any():
-        values = ", ".join(map(str, np.unique(mask[stray])[:10]))
-        raise InputError(
-            f"{path} holds the value {values}, but the classes are 0 to {class_count - 1} and "
-            f"void is {VOID}. Fix the mask, or add the class to the classes file."
-        )
-    return mask.astype(np.uint8)
+def _refuse_masks_among(images: Named) -> None:
+    names = {name for name, _ in images}
+    for name, path in images:
+        stem = re.sub(rf"[-_. ]({'|'.join(MASK_FOLDERS)})$", "", name, flags=re.I)
+        in_mask_folder = any(part in MASK_FOLDERS for part in name.lower().split("/")[:-1])
+        if in_mask_folder or (stem != name and stem in names):
+            raise InputError(
+                f"{path} looks like a mask, but would be taken for an image. Give a folder that "
+                "directly holds images/ and labels/, with the masks in labels/."
+            )
+
+
+def _suffixes(images: Named, masks: Named) -> tuple[str, str]:
+    """The endings of the images' and of the masks' names without which the most pair up."""
+
+    def common(named: Named) -> Iterable[tuple[str, int]]:
+        endings = Counter(ending for name, _ in named for ending in SUFFIX.findall(name))
+        return endings.most_common(SUFFIXES_TRIED)
+
+    def pairs(suffixes: tuple[str, str]) -> int:
+        keys = dict(_without(images, suffixes[0])), dict(_without(masks, suffixes[1]))
+        return len(keys[0].keys() & keys[1].keys())
+
+    of_images = ["", *(ending for ending, count in common(images) if count == len(images))]
+    of_masks = ["", *(ending for ending, count in common(masks) if 2 * count > len(masks))]
+    return max(product(sorted(of_images, key=len), sorted(of_masks, key=len)), key=pairs)
+
+
+def _without(named: Named, suffix: str) -> Named:
+    return [(name.removesuffix(suffix), path) for name, path in named]

@@ -2,37 +2,32 @@
 
 import colorsys
 import io
-import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from raysegda.data.sources import walk
 from raysegda.errors import InputError
 
 VOID = 255
 MAX_PIXELS = 64_000_000
 IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
 UNREADABLE_SUFFIXES = {".avif", ".dng", ".exr", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jxl"}
-LITTER_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
 
 Box = tuple[int, int]  # width, height
 
 
 def find_images(folder: Path) -> list[Path]:
-    """Every picture below `folder`, in name order, without hidden files and system litter."""
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [f for f in folders if not f.startswith(".") and f not in LITTER_FOLDERS]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    # Unreadable kinds are listed too, so that decoding refuses them by name.
-    return sorted(p for p in found if p.suffix.lower() in IMAGE_SUFFIXES | UNREADABLE_SUFFIXES)
+    """Kinds that cannot be read are listed too, so that decoding refuses them by name."""
+    return [p for p in walk(folder) if p.suffix.lower() in IMAGE_SUFFIXES | UNREADABLE_SUFFIXES]
 
 
-def name_clashes(named: Iterable[tuple[str, Path]]) -> list[str]:
+def name_clashes(named: Iterable[tuple[str, object]]) -> list[str]:
     paths = defaultdict(list)
     for name, path in named:
         paths[name].append(str(path))
@@ -43,14 +38,15 @@ def name_clashes(named: Iterable[tuple[str, Path]]) -> list[str]:
     ]
 
 
-def open_upright(data: bytes, origin: object) -> Image.Image:
+@contextmanager
+def _opened(data: bytes, origin: object) -> Iterator[Image.Image]:
+    """Only the header is read, so an image past the limit costs nothing."""
     too_large = f"{origin} is over the limit of {MAX_PIXELS:,} pixels. Cut it into tiles."
     try:
         image = Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP"))
         if image.width * image.height > MAX_PIXELS:
             raise InputError(too_large)
-        ImageOps.exif_transpose(image, in_place=True)
-        image.load()
+        yield image
     except Image.DecompressionBombError:
         raise InputError(too_large) from None
     except UnidentifiedImageError:
@@ -59,28 +55,37 @@ def open_upright(data: bytes, origin: object) -> Image.Image:
         ) from None
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{origin} is damaged ({error}). Replace or remove it.") from error
+
+
+def stored_size(data: bytes, origin: object) -> Box:
+    with _opened(data, origin) as image:
+        return image.size
+
+
+def open_upright(data: bytes, origin: object) -> Image.Image:
+    with _opened(data, origin) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        return image
+
+
+def open_photo(data: bytes, origin: object) -> Image.Image:
+    image = open_upright(data, origin)
+    if image.mode.startswith(("I", "F")):
+        raise InputError(f"{origin} has more than 8 bits per pixel value. Convert it to 8 bits.")
     return image
 
 
 def decode_image(data: bytes, origin: object) -> np.ndarray:
     """Upright H×W×3 uint8 RGB."""
-    image = open_upright(data, origin)
-    if image.mode.startswith(("I", "F")):
-        raise InputError(f"{origin} has more than 8 bits per pixel value. Convert it to 8 bits.")
+    image = open_photo(data, origin)
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def read_bytes(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Fix or remove it.") from error
-
-
-def encode_png(pixels: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "PNG", compress_level=3)
-    return buffer.getvalue()
+def encode_png(mask: np.ndarray) -> bytes:
+    """One channel of 8 or 16 bits. Differences to the row above suit masks, and are quick."""
+    options = [cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_UP]
+    return cv2.imencode(".png", mask, options)[1].tobytes()
 
 
 def fitted_size(width: int, height: int, box: Box | None) -> Box:
@@ -98,7 +103,10 @@ def fit_image(image: np.ndarray, box: Box | None) -> np.ndarray:
 
 
 def fit_mask(mask: np.ndarray, box: Box | None) -> np.ndarray:
-    size = fitted_size(mask.shape[1], mask.shape[0], box)
+    return resize_mask(mask, fitted_size(mask.shape[1], mask.shape[0], box))
+
+
+def resize_mask(mask: np.ndarray, size: Box) -> np.ndarray:
     # Plain INTER_NEAREST would shift the labels by up to a pixel against the image.
     return cv2.resize(mask, size, interpolation=cv2.INTER_NEAREST_EXACT)
 
@@ -111,4 +119,4 @@ PALETTE = np.array(
 
 
 def colourise(mask: np.ndarray) -> np.ndarray:
-    return PALETTE[mask]
+    return PALETTE.take(mask, axis=0)

@@ -1,29 +1,26 @@
-"""Writing samples as Parquet shards. The manifest comes last, so it marks a whole dataset."""
+"""Writing one Parquet shard, with a receipt from which an interrupted `prepare` continues."""
 
 import hashlib
-import json
-import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
-from raysegda.data.dataset import INDEX, MANIFEST, Dataset, Manifest, StoredFile
-from raysegda.data.folder import Sample, read_mask
-from raysegda.data.images import VOID, decode_image, encode_png, read_bytes
-from raysegda.errors import InputError, refuse
-from raysegda.files import exclusive, file_sha256, write_json
+from raysegda.data.dataset import StoredFile
+from raysegda.data.images import encode_png, open_photo, resize_mask
+from raysegda.data.masks import value_counts
+from raysegda.data.samples import Remarks, Sample
+from raysegda.errors import InputError
+from raysegda.storage import Folder
 
 SHARD_BYTES = 128 * 2**20
 SHARD_ROWS = 128
-STAGING_PREFIX = ".preparing-"
+RECEIPTS = "_unfinished"
 
 INDEX_SCHEMA = pa.schema(
     {
@@ -35,65 +32,118 @@ INDEX_SCHEMA = pa.schema(
 )
 SHARD_SCHEMA = pa.schema([*INDEX_SCHEMA, ("image", pa.binary()), ("label", pa.binary())])
 
-
-@dataclass
-class _Shard:
-    stored: StoredFile
-    index: list[dict[str, Any]]
-    digests: list[bytes]
-    problems: list[str]
+RESIZED = "Resized these labels to their images"
+BLANK = "Kept these images, although they are blank"
+TURNED = "Left out these images, which are turned by 90° against their labels"
 
 
-def write_dataset(
-    samples: Sequence[Sample],
-    classes: list[str],
-    out: Path,
-    advance: Callable[[int], object] = lambda rows: None,
-) -> Manifest:
-    """Write `samples` to `out`. A different dataset already there is left as it is."""
-    with exclusive(out):
-        for abandoned in out.glob(f"{STAGING_PREFIX}*"):
-            shutil.rmtree(abandoned)
-        with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=out) as name:
-            staging = Path(name)
-            manifest = _stage(samples, classes, staging, advance)
-            _check_replaceable(out, manifest)
-            for file in staging.iterdir():
-                file.replace(out / file.name)
-        write_json(out / MANIFEST, manifest.model_dump(exclude_none=True))
-    return manifest
+class Receipt(BaseModel):
+    stamp: str
+    stored: StoredFile | None = None
+    index: list[dict[str, Any]] = []
+    digests: list[str] = []
+    remarks: Remarks = {}
+    problems: list[str] = []
 
 
-def _check_replaceable(out: Path, manifest: Manifest) -> None:
-    if (out / MANIFEST).exists() and Dataset(out).manifest.fingerprint != manifest.fingerprint:
-        raise InputError(f"{out} holds a different dataset. Remove it, or choose another OUT.")
+@dataclass(frozen=True)
+class ShardJob:
+    location: str
+    number: int
+    samples: list[Sample]
+    class_count: int
+    dry: bool = False  # only find the content's digests
+
+    @property
+    def file(self) -> str:
+        return f"shard-{self.number:05d}.parquet"
+
+    @property
+    def stamp(self) -> str:
+        """Changes with any of the files or their meaning."""
+        return hashlib.sha256(repr((self.samples, self.class_count)).encode()).hexdigest()
+
+    def earlier_receipt(self, folder: Folder, sizes: dict[str, int]) -> Receipt | None:
+        with suppress(OSError, ValueError):
+            receipt = Receipt.model_validate_json(folder.read(f"{RECEIPTS}/{self.file}.json"))
+            whole = receipt.stored and receipt.stored.bytes == sizes.get(self.file)
+            return receipt if whole and receipt.stamp == self.stamp else None
+        return None
+
+    def run(self) -> Receipt:
+        folder, receipt = Folder(self.location), Receipt(stamp=self.stamp)
+        with (
+            nullcontext(pa.MockOutputStream()) if self.dry else folder.create(self.file) as file,
+            _Hashed(file) as sink,
+            # A row group per image makes a random read cost one image, and each is compressed.
+            pq.ParquetWriter(
+                sink, SHARD_SCHEMA, compression="none", use_dictionary=False, write_statistics=False
+            ) as writer,
+        ):
+            for sample in self.samples:
+                try:
+                    if row := self._row(sample, receipt):
+                        writer.write_table(pa.Table.from_pylist([row], SHARD_SCHEMA))
+                        receipt.index.append({key: row.get(key) for key in INDEX_SCHEMA.names})
+                except InputError as error:
+                    receipt.problems.append(str(error))
+        receipt.stored = StoredFile(
+            file=self.file, rows=len(receipt.index), bytes=sink.size, sha256=sink.hash.hexdigest()
+        )
+        if not self.dry and not receipt.problems:
+            folder.write(f"{RECEIPTS}/{self.file}.json", receipt.model_dump_json().encode())
+        return receipt
+
+    def _row(self, sample: Sample, receipt: Receipt) -> dict[str, Any] | None:
+        """The image stays the file it was, which is lossless and no larger."""
+
+        def remark(text: str) -> None:
+            receipt.remarks.setdefault(text, []).append(sample.name)
+
+        data, label = sample.image.read(), sample.label
+        image = open_photo(data, sample.image)
+        width, height = image.size
+        row: dict[str, Any] = {"name": sample.name, "width": width, "height": height, "image": data}
+        digest = hashlib.sha256(data)
+        if label:
+            mask = label.encoding.decode(label.file.read(), label.file)
+            if mask.shape != (height, width):
+                if label.mismatch == "leave out if turned" and mask.shape == (width, height):
+                    remark(TURNED)
+                    return None
+                if label.mismatch != "resize":
+                    raise InputError(
+                        f"{label.file} is {mask.shape[1]}×{mask.shape[0]}, but its image is "
+                        f"{width}×{height} when upright. Export both at one size and rotation."
+                    )
+                mask = resize_mask(mask, image.size)
+                remark(RESIZED)
+            row["label"] = encode_png(mask)
+            row["class_pixels"] = value_counts(mask)[: self.class_count].tolist()
+            digest.update(mask.tobytes())
+        if image.getcolors(1):
+            remark(BLANK)
+        receipt.digests.append(digest.hexdigest())
+        return row
 
 
-def _stage(
-    samples: Sequence[Sample], classes: list[str], staging: Path, advance: Callable[[int], object]
-) -> Manifest:
-    def write(number: int, batch: list[Sample]) -> _Shard:
-        return _write_shard(batch, len(classes), staging / f"shard-{number:05d}.parquet", advance)
+class _Hashed(io.RawIOBase):
+    """Hashes what passes through, so that a shard need not be fetched back from its store."""
 
-    batches = list(_batches(samples))
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        shards = list(pool.map(write, range(len(batches)), batches))
-    refuse("These files cannot be used:", [p for shard in shards for p in shard.problems])
+    def __init__(self, file: pa.NativeFile) -> None:
+        self.file, self.hash, self.size = file, hashlib.sha256(), 0
 
-    rows = [row for shard in shards for row in shard.index]
-    with pa.ipc.new_file(str(staging / INDEX), INDEX_SCHEMA) as writer:
-        writer.write_table(pa.Table.from_pylist(rows, INDEX_SCHEMA))
-    counts = [row["class_pixels"] for row in rows if row["class_pixels"] is not None]
-    # Of the content alone, so that it survives a move or a newer Parquet writer.
-    content = json.dumps(classes).encode() + b"".join(d for s in shards for d in s.digests)
-    return Manifest(
-        count=len(rows),
-        classes=classes,
-        class_pixels=np.sum(counts, axis=0).tolist() if counts else None,
-        fingerprint=hashlib.sha256(content).hexdigest(),
-        index=_stored(staging / INDEX, len(rows)),
-        shards=[shard.stored for shard in shards],
-    )
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.hash.update(data)
+        self.size += len(data)
+        return self.file.write(data)
+
+
+def shard_jobs(location: str, samples: Sequence[Sample], class_count: int) -> list[ShardJob]:
+    return [ShardJob(location, n, batch, class_count) for n, batch in enumerate(_batches(samples))]
 
 
 def _batches(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
@@ -101,58 +151,9 @@ def _batches(samples: Sequence[Sample]) -> Iterator[list[Sample]]:
     size = 0
     for sample in samples:
         batch.append(sample)
-        size += sample.image.stat().st_size if sample.image.exists() else 0
+        size += sample.image.size
         if size >= SHARD_BYTES or len(batch) == SHARD_ROWS:
             yield batch
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def _write_shard(
-    samples: list[Sample], class_count: int, path: Path, advance: Callable[[int], object]
-) -> _Shard:
-    index, digests, problems = [], [], []
-    # A row group per image makes a random read cost one image. The cells are compressed already.
-    with pq.ParquetWriter(
-        str(path), SHARD_SCHEMA, compression="none", use_dictionary=False, write_statistics=False
-    ) as writer:
-        for sample in samples:
-            try:
-                row, digest = _encode(sample, class_count)
-            except InputError as error:
-                problems.append(str(error))
-            else:
-                writer.write_table(pa.Table.from_pylist([row], SHARD_SCHEMA))
-                index.append({key: row[key] for key in INDEX_SCHEMA.names})
-                digests.append(digest)
-            advance(1)
-    return _Shard(_stored(path, len(index)), index, digests, problems)
-
-
-def _encode(sample: Sample, class_count: int) -> tuple[dict[str, Any], bytes]:
-    """The image stays the file it was, which is lossless and no larger."""
-    data = read_bytes(sample.image)
-    height, width, _ = decode_image(data, sample.image).shape
-    row = dict.fromkeys(SHARD_SCHEMA.names) | {
-        "name": sample.name,
-        "width": width,
-        "height": height,
-        "image": data,
-    }
-    digest = hashlib.sha256(data)
-    if sample.label is not None:
-        mask = read_mask(sample.label, class_count)
-        if mask.shape != (height, width):
-            raise InputError(
-                f"{sample.label} is {mask.shape[1]}×{mask.shape[0]}, but its image is "
-                f"{width}×{height} when upright. Export both at one size and rotation."
-            )
-        row["label"] = encode_png(mask)
-        row["class_pixels"] = np.bincount(mask.ravel(), minlength=VOID)[:class_count].tolist()
-        digest.update(mask.tobytes())
-    return row, digest.digest()
-
-
-def _stored(path: Path, rows: int) -> StoredFile:
-    return StoredFile(file=path.name, rows=rows, sha256=file_sha256(path))

@@ -50,6 +50,7 @@ def resolve_automatic(
     config = _filled(config, {"data.crop": _crop(config)})
     config = _filled(config, _frames(config))
     config = _filled(config, _benchmark_values(config) if config.data.benchmark else {})
+    config = _filled(config, {"data.unscored": list(start.unscored) if start else []})
     return _filled(config, _schedule(config) | _from_data(config, datasets))
 
 
@@ -85,6 +86,7 @@ def _benchmark_sizes(config: Config) -> Settings:
 def _benchmark_values(config: Config) -> Settings:
     benchmark, hrda = BENCHMARKS[str(config.data.benchmark)], config.model.hrda
     values: Settings = {
+        "data.unscored": list(benchmark.unscored),
         "rare_class.uniform_share": 0.0,
         "rare_class.min_pixels": benchmarks.RARE_CLASS_PIXELS,
         "feature_distance.classes": benchmarks.THINGS,

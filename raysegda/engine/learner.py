@@ -14,6 +14,7 @@ from raysegda.engine.optimiser import build_optimiser, learning_rate
 from raysegda.engine.renormalise import renormalise
 from raysegda.models.hrda import build_network
 from raysegda.models.layers import as_images
+from raysegda.models.precision import compute_dtype
 from raysegda.models.segmenter import Output, Segmenter
 from raysegda.models.trained import TrainedModel, place, read_model
 from raysegda.models.weights import load_exactly
@@ -22,13 +23,6 @@ from raysegda.parts.base import Context, Group, Part, Values, View, seed_torch
 from raysegda.parts.pixels import view_loss
 from raysegda.parts.tcr import Tcr
 from raysegda.seeding import generator
-
-
-def has_bf16(device: torch.device) -> bool:
-    """In hardware: emulated bf16 is slower than fp32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
 
 
 def initial_student(config: Config, class_count: int) -> Segmenter:
@@ -49,13 +43,12 @@ class Learner(nn.Module):
     def __init__(self, config: Config, classes: list[str], device: torch.device) -> None:
         super().__init__()
         self.config, self.classes, self.device = config, classes, device
-        precision = config.train.precision
-        bf16 = has_bf16(device) if precision == "auto" else precision == "bf16"
+        dtype = compute_dtype(config.train.precision, device)
         self.student = initial_student(config, len(classes))
         if config.model.renormalise:
             place(self.student, device)
             renormalise(self.student, config)
-        self.context = Context(config, classes, self.student, bf16)
+        self.context = Context(config, classes, self.student, dtype)
         assemble(self.context)
         self.parts = self.context.parts
         place(self, device)
@@ -72,7 +65,8 @@ class Learner(nn.Module):
         teacher = config.teacher.is_result if teacher is None else teacher
         network = cast(Segmenter, self.parts["teacher"].network) if teacher else self.student
         window = config.data.crop if config.model.hrda else None
-        return TrainedModel(network, config.model, self.classes, config.data.target_size, window)
+        use = config.data.target_size, window, config.data.unscored, config.train.precision
+        return TrainedModel(network, config.model, self.classes, *use)
 
     def begin_phase(self, step: int) -> tuple[range, list[float] | None]:
         """The steps from `step` that share one way of drawing target images, and its weights."""

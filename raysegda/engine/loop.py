@@ -118,7 +118,13 @@ class Loop:
             model.min_threads = 1
         self.scores = evaluate(model, self.val)
         per_class = {f"val/iou/{name}": v for name, v in self.scores.iou.items() if v is not None}
-        return {"val/miou": self.scores.miou, **per_class}
+        means = self.scores.subsets if self.config.data.unscored else {}
+        means = means | {name: scores.miou for name, scores in self.scores.conditions.items()}
+        return (
+            {"val/miou": self.scores.miou}
+            | per_class
+            | {f"val/miou_{name}": value for name, value in means.items()}
+        )
 
     def _finish(self) -> None:
         model = self.learner.model()

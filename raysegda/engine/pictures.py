@@ -4,37 +4,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
 from torch import Tensor
 
 from raysegda.data.dataset import Dataset
-from raysegda.data.images import colourise, fit_image
-from raysegda.files import atomic
+from raysegda.data.sheets import sheet, spread_rows, tile
+from raysegda.files import write_bytes
 from raysegda.models.trained import TrainedModel
 from raysegda.parts.base import Group, evaluating
 
-TILE = 256
-TITLE_HEIGHT = 20
-GAP = 4
 SAMPLE_ROWS = 3
 
 
 def save_sheet(path: Path, columns: Mapping[str, Sequence[np.ndarray]]) -> None:
-    """A titled column per entry, of RGB images or of masks, which are coloured."""
-    tiles = [
-        [fit_image(colourise(item) if item.ndim == 2 else item, (TILE, TILE)) for item in column]
-        for column in columns.values()
-    ]
-    height = max(len(tile) for column in tiles for tile in column) + GAP
-    size = (len(tiles) * (TILE + GAP) - GAP, TITLE_HEIGHT + len(tiles[0]) * height)
-    sheet = Image.new("RGB", size, "white")
-    for index, (title, column) in enumerate(zip(columns, tiles, strict=True)):
-        left = index * (TILE + GAP)
-        ImageDraw.Draw(sheet).text((left, 2), title, "black", font_size=14)
-        for row, tile in enumerate(column):
-            sheet.paste(Image.fromarray(tile), (left, TITLE_HEIGHT + row * height))
-    with atomic(path) as partial:
-        sheet.save(partial, "PNG")
+    write_bytes(path, sheet([(title, list(map(tile, items))) for title, items in columns.items()]))
 
 
 def save_panel(path: Path, group: Group) -> None:
@@ -53,7 +35,7 @@ def save_panel(path: Path, group: Group) -> None:
 
 
 def save_predictions(path: Path, model: TrainedModel, dataset: Dataset) -> None:
-    rows = np.unique(np.linspace(0, len(dataset) - 1, SAMPLE_ROWS).astype(int))
+    rows = spread_rows(dataset, SAMPLE_ROWS)
     images = [dataset.image(row) for row in rows]
     with evaluating(model.network):
         masks = [model.segment(image) for image in images]

@@ -12,10 +12,11 @@ from raysegda.config.experiment import Experiment
 from raysegda.config.loading import Settings, as_settings, build
 from raysegda.config.rules import check_combination
 from raysegda.config.schema import HRDA_MULTIPLE, Config
-from raysegda.data.dataset import Dataset, absolute
+from raysegda.data.dataset import Dataset
 from raysegda.engine.automatic import resolve_automatic
 from raysegda.errors import InputError, refuse, suggestion
 from raysegda.files import file_sha256
+from raysegda.storage import absolute, below
 
 if TYPE_CHECKING:
     from raysegda.models.stored import StoredModel
@@ -65,7 +66,7 @@ def _open_datasets(config: Config) -> dict[str, Dataset]:
     for role in filter(needed.get, needed):
         location = getattr(data, role)
         if not location and data.benchmark and data.root:
-            location = f"{data.root.rstrip('/')}/{getattr(BENCHMARKS[data.benchmark], role)}"
+            location = below(data.root, getattr(BENCHMARKS[data.benchmark], role))
         if location:
             with _naming(f"data.{role}"):
                 datasets[f"data.{role}"] = Dataset(location)
@@ -108,6 +109,7 @@ def check_dataset(dataset: Dataset, classes: list[str], owner: str, needs_labels
 def _check_against_data(config: Config, classes: list[str], source: Dataset | None) -> None:
     named = {
         "feature_distance.classes": config.feature_distance.classes,
+        "data.unscored": config.data.unscored,
         "tcr.classes": config.tcr.classes or [],
         "tcr.companions": [name for team in config.tcr.companions for name in team],
     }

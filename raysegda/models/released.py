@@ -57,7 +57,9 @@ def read_released(path: Path) -> StoredModel:
             f"0 of its {len(found)} tensors matched (the first is {next(iter(found), 'missing')}). "
             "An encoder's weights go in model.pretrained."
         )
+    unscored: tuple[str, ...] = ()
     if len(last) == len(CITYSCAPES_CLASSES) - len(NOT_IN_SYNTHIA) and dtst:
+        unscored = NOT_IN_SYNTHIA
         tensors |= {f"head.{k}": _widen(v) for k, v in _below(tensors, "head.").items()}
     elif len(last) != len(CITYSCAPES_CLASSES):
         raise InputError(
@@ -67,7 +69,9 @@ def read_released(path: Path) -> StoredModel:
     architecture = _architecture(tensors, dtst)
     frame = DTST_FRAME if dtst else HRDA_FRAME if architecture.hrda else FRAME
     window = (1024, 1024) if architecture.hrda else None
-    return StoredModel(architecture, tensors, CITYSCAPES_CLASSES, frame, window, frozen_norm=dtst)
+    return StoredModel(
+        architecture, tensors, CITYSCAPES_CLASSES, frame, window, unscored, frozen_norm=dtst
+    )
 
 
 def _below(tensors: Tensors, prefix: str) -> Tensors:

@@ -1,9 +1,11 @@
 """A model as it lies in a file: ours, or one that a paper's authors released."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from raysegda.config.schema import Architecture
+from raysegda.config.types import Precision
 from raysegda.data.images import Box
 from raysegda.errors import InputError
 from raysegda.files import MODEL_FILE, check_version
@@ -19,6 +21,8 @@ class StoredModel:
     classes: list[str]
     frame_size: Box | None  # images are fitted into this box
     window: Box | None = None  # and segmented in sliding windows of this size
+    unscored: Sequence[str] = ()  # classes that its mIoU leaves out
+    precision: Precision = "auto"
     frozen_norm: bool = False  # its BatchNorm statistics are not those of its training data
     mlflow_run_id: str | None = None  # of the run that trained it
 
@@ -30,6 +34,8 @@ class StoredModel:
             "classes": self.classes,
             "frame_size": self.frame_size,
             "window": self.window,
+            "unscored": list(self.unscored),
+            "precision": self.precision,
             "frozen_norm": self.frozen_norm,
             "mlflow_run_id": self.mlflow_run_id,
         }
@@ -56,5 +62,5 @@ def read_own(file: Path) -> StoredModel | None:
     check_version(header, FORMAT_VERSION, file)
     frame, window = (header[key] and tuple(header[key]) for key in ("frame_size", "window"))
     architecture = Architecture.model_validate(header["architecture"])
-    origin = header["frozen_norm"], header["mlflow_run_id"]
-    return StoredModel(architecture, read_tensors(file), header["classes"], frame, window, *origin)
+    rest = [header[key] for key in ("unscored", "precision", "frozen_norm", "mlflow_run_id")]
+    return StoredModel(architecture, read_tensors(file), header["classes"], frame, window, *rest)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from raysegda.config.schema import Config
 from raysegda.config.types import Section
 from raysegda.models.layers import resize
+from raysegda.models.precision import autocast
 from raysegda.models.segmenter import Output, Segmenter
 from raysegda.seeding import generator
 
@@ -25,13 +26,11 @@ class Context:
     config: Config
     classes: list[str]
     student: Segmenter
-    bf16: bool
+    dtype: torch.dtype
     parts: nn.ModuleDict = field(default_factory=nn.ModuleDict)
 
     def autocast(self) -> torch.autocast:
-        # No cache: a weight first cast under no_grad would stay cut off from its gradient.
-        device = self.student.mean.device.type
-        return torch.autocast(device, torch.bfloat16, self.bf16, cache_enabled=False)
+        return autocast(self.student.mean.device, self.dtype)
 
 
 @dataclass

@@ -23,6 +23,13 @@ MAX_BLOCK_STEPS = 16
 WINDOW_BLOCKS = 16
 
 
+def ordered_and_quiet() -> None:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = False
+    context.print_on_execution_start = False
+    context.execution_options.preserve_order = True
+
+
 def stream(
     config: Config,
     steps: range,
@@ -31,11 +38,7 @@ def stream(
     readers: int,
 ) -> Iterator[Batch]:
     """The batch of each step, in order. Any step can come first: none before it is read."""
-    context = ray.data.DataContext.get_current()
-    context.enable_progress_bars = False
-    context.print_on_execution_start = False
-    context.execution_options.preserve_order = True
-
+    ordered_and_quiet()
     weights = target_weights and tuple(target_weights)
 
     def read(window: list[range]) -> list[Batch]:

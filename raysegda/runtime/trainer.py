@@ -41,7 +41,7 @@ def fit(
             # Less than it uses, which leaves room for the trials' drivers.
             resources_per_worker={"CPU": slots.threads - 1 or 0.5},
         ),
-        run_config=ray.train.RunConfig(
+        run_config=ray.train.RunConfig(  # type: ignore[call-arg]  # mypy sees Train V1's class
             storage_path=str(scratch),
             callbacks=list(callbacks),
             worker_runtime_env={"env_vars": environment},

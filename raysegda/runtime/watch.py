@@ -8,7 +8,8 @@ from pathlib import Path
 
 from raysegda.files import write_text
 from raysegda.runtime.cluster import ray_session
-from raysegda.runtime.display import Row, output_to, progress_display
+from raysegda.runtime.display import Row, progress_display
+from raysegda.runtime.output import output_to
 from raysegda.tracking.runs import MirroredRun
 
 POLL_SECONDS = 1.0

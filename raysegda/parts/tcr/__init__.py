@@ -43,7 +43,7 @@ class Tcr(Part):
         """Run the reliability pass if it is due. Returns its next step, and the image weights."""
         if step % self.settings.interval == 0:
             distributed.synchronise_norms(teacher.network)
-            with evaluating(teacher.network), self.context.autocast():
+            with evaluating(teacher.network):
                 self._rank(Survey(self._plan, teacher, self.settings))
         weights = self.image_weights.tolist() if self.settings.balance_images else None
         return step + self.settings.interval - step % self.settings.interval, weights

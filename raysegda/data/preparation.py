@@ -1,0 +1,214 @@
+"""From splits to whole datasets. The manifest comes last, so it marks a whole dataset."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from raysegda.data.dataset import INDEX, MANIFEST, Dataset, Manifest, StoredFile
+from raysegda.data.samples import Remarks, Split
+from raysegda.data.shards import INDEX_SCHEMA, RECEIPTS, Receipt, ShardJob, shard_jobs
+from raysegda.data.sheets import contact_sheet
+from raysegda.errors import InputError, refuse
+from raysegda.storage import Folder, below
+
+CONTACT_SHEET = "contact_sheet.png"
+UNUSABLE = "These files cannot be used. Fix them and repeat the command, which keeps its progress:"
+SHARD_NAME = re.compile(r"shard-\d+\.parquet|\.shard-.*\.partial")
+
+# Runs the jobs, and gives their receipts in the same order.
+Runner = Callable[[Sequence[ShardJob]], Iterable[Receipt]]
+
+
+def write_datasets(splits: list[Split], src: Path, out: str, run: Runner) -> dict[str, Dataset]:
+    """Write each split, and each of its conditions inside it, as a dataset.
+
+    Shards from an interrupted call are kept. A different dataset in `out` is left as it is.
+    """
+    _refuse_writing_into(src, splits, out)
+    with Folder(out).exclusive():
+        parts = {split.name: _parts(split, below(out, split.name)) for split in splits}
+        everything = [part for own in parts.values() for part in own]
+        unusable = [problem for split in splits for problem in split.problems]
+        # A damaged dataset is written again, but only once its content is known to be the same.
+        doubtful = [part for part in everything if part.existing and not part.done]
+        if found := _run(doubtful, run):
+            refuse(UNUSABLE, unusable + found)
+        for part in doubtful:
+            part.compare()
+        todo = [part for part in everything if not part.done]
+        refuse(UNUSABLE, unusable + _run(todo, run))
+        for part in todo:
+            part.finish()
+        for split in splits:
+            if split.samples[0].condition:
+                _join(split, Folder(below(out, split.name)), parts[split.name])
+    return {split.name: Dataset(below(out, split.name)) for split in splits}
+
+
+def _run(parts: list["_Part"], run: Runner) -> list[str]:
+    """Do what is left of `parts`, and return the problems with their files."""
+    jobs = [(part, job) for part in parts for job in part.begin()]
+    for (part, job), receipt in zip(jobs, run([job for _, job in jobs]), strict=True):
+        part.receipts[job.number] = receipt
+    return [problem for part in parts for r in part.ordered() for problem in r.problems]
+
+
+def _refuse_writing_into(src: Path, splits: list[Split], out: str) -> None:
+    tops = {
+        file.path.relative_to(src).parts[:-1][:1]
+        for split in splits
+        for sample in split.samples
+        for file in sample.files
+        if file.member is None
+    }
+    sources = [src.joinpath(*top).resolve() for top in tops]
+    for split in splits:
+        path = Folder(below(out, split.name)).local
+        if path and (path == src.resolve() or any(map(path.is_relative_to, sources))):
+            raise InputError(f"{path} is among the source files. Choose an OUT beside {src}.")
+
+
+def _parts(split: Split, location: str) -> list["_Part"]:
+    conditions = [(c, list(own)) for c, own in groupby(split.samples, lambda s: s.condition)]
+    if not conditions or not conditions[0][0]:
+        return [_Part(split, location)]
+    joined = _existing(Folder(location))
+    if joined and list(joined.manifest.conditions or []) != [name for name, _ in conditions]:
+        raise _different(location)
+    return [
+        _Part(Split(name, own, split.classes, f"{split.title} {name}"), below(location, name))
+        for name, own in conditions
+    ]
+
+
+def _existing(folder: Folder) -> Dataset | None:
+    return Dataset(folder.location) if MANIFEST in folder.sizes() else None
+
+
+def _different(location: str) -> InputError:
+    return InputError(f"{location} holds a different dataset. Remove it, or choose another OUT.")
+
+
+class _Part:
+    """A dataset with shards of its own: a split, or one condition of it."""
+
+    def __init__(self, split: Split, location: str) -> None:
+        self.split, self.folder = split, Folder(location)
+        self.jobs = shard_jobs(self.folder.location, split.samples, len(split.classes))
+        self.stamp = _digest([split.classes, *(job.stamp for job in self.jobs)])
+        self.receipts: dict[int, Receipt] = {}
+        self.existing = _existing(self.folder)
+        self.done = False
+        if self.existing:
+            manifest = self.existing.manifest
+            if manifest.classes != split.classes or manifest.count > len(split.samples):
+                raise _different(location)
+            self.done = manifest.source_stamp == self.stamp and not self.existing.problems()
+        elif any(map(SHARD_NAME.match, self.folder.sizes())) and not self.folder.sizes(RECEIPTS):
+            raise _different(location)
+
+    def begin(self) -> list[ShardJob]:
+        """The jobs that are left."""
+        if self.existing:
+            return [replace(job, dry=True) for job in self.jobs]
+        self.folder.write(f"{RECEIPTS}/README", b"Repeat `raysegda prepare` to finish this.\n")
+        sizes = self.folder.sizes()
+        if MANIFEST in sizes:
+            self.folder.remove(MANIFEST)
+        earlier = {job.number: job.earlier_receipt(self.folder, sizes) for job in self.jobs}
+        self.receipts = {number: receipt for number, receipt in earlier.items() if receipt}
+        return [job for job in self.jobs if job.number not in self.receipts]
+
+    def ordered(self) -> list[Receipt]:
+        return [self.receipts[job.number] for job in self.jobs]
+
+    def _fingerprint(self) -> str:
+        """Of the content alone, so that it survives a move or a newer Parquet writer."""
+        return _digest([self.split.classes, *(d for r in self.ordered() for d in r.digests)])
+
+    def compare(self) -> None:
+        assert self.existing is not None
+        if self.existing.manifest.fingerprint != self._fingerprint():
+            raise _different(self.folder.location)
+        self.done = not self.existing.problems()
+        self.existing = None
+
+    def finish(self) -> None:
+        receipts, sizes = self.ordered(), self.folder.sizes()
+        shards = [receipt.stored for receipt in receipts if receipt.stored]
+        if any(sizes.get(shard.file) != shard.bytes for shard in shards):
+            raise InputError(
+                f"The cluster's nodes wrote shards that this machine cannot see at "
+                f"{self.folder.location}. Choose an OUT on a shared disk or in an object store."
+            )
+        for name in sizes.keys() - {shard.file for shard in shards}:
+            if SHARD_NAME.fullmatch(name):
+                self.folder.remove(name)
+        index = pa.Table.from_pylist([row for r in receipts for row in r.index], INDEX_SCHEMA)
+        if not len(index):
+            raise InputError(f"No image is left for {self.folder.location}. Check the download.")
+        remarks = _merged([self.split.remarks, *(receipt.remarks for receipt in receipts)])
+        own = {"fingerprint": self._fingerprint(), "source_stamp": self.stamp, "remarks": remarks}
+        _publish(self.split, self.folder, index, shards, own)
+        self.folder.remove_folder(RECEIPTS)
+
+
+def _join(split: Split, folder: Folder, parts: list[_Part]) -> None:
+    """A split's manifest lists its conditions' shards, so that they are stored once."""
+    datasets = {part.split.name: Dataset(part.folder.location) for part in parts}
+    manifests = [dataset.manifest for dataset in datasets.values()]
+    shards = [
+        shard.model_copy(update={"file": f"{condition}/{shard.file}"})
+        for condition, dataset in datasets.items()
+        for shard in dataset.manifest.shards
+    ]
+    own = {
+        "fingerprint": _digest([manifest.fingerprint for manifest in manifests]),
+        "conditions": {condition: len(dataset) for condition, dataset in datasets.items()},
+        "remarks": _merged([split.remarks, *(manifest.remarks for manifest in manifests)]),
+    }
+    index = pa.concat_tables(dataset.index for dataset in datasets.values())
+    _publish(split, folder, index, shards, own)
+
+
+def _publish(
+    split: Split, folder: Folder, index: pa.Table, shards: list[StoredFile], own: dict[str, Any]
+) -> None:
+    with pa.ipc.new_file(buffer := pa.BufferOutputStream(), INDEX_SCHEMA) as writer:
+        writer.write_table(index)
+    content = buffer.getvalue().to_pybytes()
+    folder.write(INDEX, content)
+    sha256 = hashlib.sha256(content).hexdigest()
+    counts = index["class_pixels"].drop_null().to_pylist()
+    manifest = Manifest(
+        count=len(index),
+        classes=split.classes,
+        class_pixels=np.sum(counts, axis=0).tolist() if counts else None,
+        split=split.title,
+        official_count=split.official_count,
+        index=StoredFile(file=INDEX, rows=len(index), bytes=len(content), sha256=sha256),
+        shards=shards,
+        **own,
+    )
+    folder.write(CONTACT_SHEET, contact_sheet(Dataset(folder.location, manifest)))
+    folder.write(MANIFEST, manifest.model_dump_json(indent=2, exclude_none=True).encode())
+
+
+def _merged(several: Iterable[Remarks]) -> Remarks:
+    merged: Remarks = {}
+    for remarks in several:
+        for text, names in remarks.items():
+            merged.setdefault(text, []).extend(names)
+    return merged
+
+
+def _digest(content: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

@@ -1,0 +1,21 @@
+"""Decoding and encoding on other threads, while the network runs on this one."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+
+def ahead(function: Callable[[A], B], items: Iterable[A], depth: int) -> Iterator[B]:
+    """Like `map`, but up to `depth` items ahead. `Executor.map` would hold them all."""
+    with ThreadPoolExecutor(depth) as pool:
+        coming: deque[Future[B]] = deque()
+        for item in items:
+            coming.append(pool.submit(function, item))
+            if len(coming) > depth:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
