@@ -78,6 +78,14 @@ def take_steps(learner, plan, steps):
     return [learner.step(step, plan.batch(step, [0])) for step in range(steps)]
 
 
+def history(run):
+    """What the run logged, timings aside."""
+    return [
+        (record.step, {k: v for k, v in record.metrics.items() if not k.startswith("speed/")})
+        for record in run.records()
+    ]
+
+
 def as_arguments(settings):
     return [f"{key}={'null' if value is None else value}" for key, value in settings.items()]
 

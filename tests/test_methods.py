@@ -11,6 +11,7 @@ from helpers import (
     claimed,
     experiment,
     failing_at,
+    history,
     learner_and_plan,
     take_steps,
     train_here,
@@ -114,7 +115,7 @@ def test_everything_together_resumes_to_the_same_weights(tiny, tmp_path, break_a
         Loop(run, CPU, failing_at(break_at)).train()
     Loop(run, CPU).train()
     assert run.result() == whole.result()
-    assert [r.metrics for r in run.records()] == [r.metrics for r in whole.records()]
+    assert history(run) == history(whole)
 
 
 def test_mic_hides_whole_patches_and_keeps_the_unmixed_labels(tiny):

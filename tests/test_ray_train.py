@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 import ray
 import torch
-from helpers import EVERYTHING, as_arguments, claimed, command, experiment, train_here
+from helpers import EVERYTHING, as_arguments, claimed, command, experiment, history, train_here
 from mlflow import MlflowClient
 
+from raysegda import api
 from raysegda.engine.checkpoint import list_checkpoints
 from raysegda.engine.loop import Loop, read_in_process
 from raysegda.runtime import stream as streams
@@ -65,14 +66,16 @@ class TestOnOneCluster:
             run_config=ray.train.RunConfig(storage_path=str(tmp_path / "ray")),
         ).fit()
         first, second = (torch.load(tmp_path / f"rank{r}.pt", weights_only=True) for r in (0, 1))
+        # Five images on two workers: each counts once.
+        assert run.result().iou == api.evaluate(run.path, tiny["data.val"]).iou
         assert first["parts.tcr.donors"].any()
         assert any("dtu/interval" in record.metrics for record in run.records())
         torch.testing.assert_close(first, second, rtol=0, atol=0)
 
         # One worker with both groups takes the same steps, up to rounding.
         alone = train_here(tmp_path / "one", presets, settings | {"train.groups": 2})
-        for single, shared in zip(alone.records()[:3], run.records(), strict=False):
-            assert single.metrics == pytest.approx(shared.metrics, rel=1e-2, abs=1e-3)
+        for (_, single), (_, shared) in zip(history(alone)[:3], history(run), strict=False):
+            assert single == pytest.approx(shared, rel=1e-2, abs=1e-3)
 
 
 def test_interrupted_two_worker_run_resumes_and_then_returns_at_once(tiny, tmp_path):

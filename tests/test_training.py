@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, claimed, experiment, failing_at, learner_and_plan, train_here
+from helpers import CPU, claimed, experiment, failing_at, history, learner_and_plan, train_here
 from sklearn.metrics import jaccard_score
 
 from raysegda import api
@@ -119,9 +119,7 @@ def test_resumed_run_equals_an_undisturbed_one(tiny, tmp_path, precision):
     assert run.standing().status == "unfinished"
     Loop(run, CPU).train()
     assert run.result() == whole.result()
-    assert [(r.step, r.metrics) for r in run.records()] == [
-        (r.step, r.metrics) for r in whole.records()
-    ]
+    assert history(run) == history(whole)
     saved = [weights.read_tensors(list_checkpoints(r.checkpoints)[0]) for r in (run, whole)]
     torch.testing.assert_close(*saved, rtol=0, atol=0)
 

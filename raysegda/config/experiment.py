@@ -14,6 +14,8 @@ OPERATIONAL_KEYS = (
     "data.root",
     "train.workers",
     "train.threads",
+    "train.recompute",
+    "train.compile",
     "train.checkpoint_every",
     "train.evaluate_every",
     "train.log_every",

@@ -80,6 +80,10 @@ def check_combination(config: Config) -> None:
             and not config.strong_view.enabled,
             "data.teacher_crop differs from data.crop. That needs strong_view.enabled=true.",
         ),
+        (
+            train.compile and train.recompute,
+            "train.compile chooses by itself what to compute again. Turn off train.recompute.",
+        ),
         (config.prn.band[0] > config.prn.band[1], "prn.band must be [low, high]."),
         (
             config.strong_view.scale != AUTO

@@ -103,6 +103,8 @@ def _red_of_16_bits(data: bytes, origin: object) -> np.ndarray:
     return channels[..., 2]
 
 
-def value_counts(mask: np.ndarray) -> np.ndarray:
-    """How often each of the 256 values occurs. np.bincount would first widen them to 64 bits."""
-    return np.array(Image.fromarray(mask).histogram())
+def value_counts(mask: np.ndarray, size: int = 256) -> np.ndarray:
+    """How often each value occurs. Masks hold long runs, which are quicker to count than pixels."""
+    flat = mask.ravel()
+    ends = np.flatnonzero(np.append(flat[1:] != flat[:-1], True))
+    return np.bincount(flat[ends], np.diff(ends, prepend=-1), size).astype(np.int64)

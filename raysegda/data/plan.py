@@ -2,12 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import cv2
 import numpy as np
 
 from raysegda.config.schema import Config
 from raysegda.data.dataset import Dataset
-from raysegda.data.images import VOID, Box, fit_image, fit_mask
+from raysegda.data.frames import Frames
+from raysegda.data.images import VOID, Box
+from raysegda.data.masks import value_counts
 from raysegda.data.sampling import RareClassSampler
 from raysegda.seeding import generator
 
@@ -37,14 +41,12 @@ class Window:
     def view(self, frame: np.ndarray) -> np.ndarray:
         return frame[self.top : self.top + self.size[1], self.left : self.left + self.size[0]]
 
-    def cut(self, frame: np.ndarray, flip: bool, fill: int | tuple[int, ...]) -> np.ndarray:
+    def cut(self, frame: np.ndarray, flip: bool, fill: Any) -> np.ndarray:
         """Crop, flip, then pad below and to the right."""
         view = self.view(frame)
-        crop = np.empty((self.size[1], self.size[0], *frame.shape[2:]), np.uint8)
-        if view.shape != crop.shape:
-            crop[:] = fill
-        crop[: view.shape[0], : view.shape[1]] = view[:, ::-1] if flip else view
-        return crop
+        below, right = self.size[1] - view.shape[0], self.size[0] - view.shape[1]
+        view = cv2.flip(view, 1) if flip else view
+        return cv2.copyMakeBorder(view, 0, below, 0, right, cv2.BORDER_CONSTANT, value=fill)
 
 
 class SamplePlan:
@@ -54,11 +56,11 @@ class SamplePlan:
         self.config = config
         self.target_weights = None if target_weights is None else np.asarray(target_weights)
         data = config.data
-        self.source = Dataset(data.source) if data.source else None
-        self.target = Dataset(data.target) if data.target else None
+        self.source = Frames(Dataset(data.source), data.source_size) if data.source else None
+        self.target = Frames(Dataset(data.target), data.target_size) if data.target else None
         self.rare_classes = None
         if self.source and config.rare_class.enabled:
-            counts = self.source.class_pixels_per_image()
+            counts = self.source.dataset.class_pixels_per_image()
             self.rare_classes = RareClassSampler(counts, config.rare_class)
 
     def batch(self, step: int, groups: Sequence[int]) -> Batch:
@@ -77,21 +79,20 @@ class SamplePlan:
             sample |= self._target(self.target, generator(seed, step, slot, "target"))
         return sample
 
-    def _source(self, dataset: Dataset, rng: np.random.Generator) -> Batch:
-        row, wanted = int(rng.integers(len(dataset))), None
+    def _source(self, frames: Frames, rng: np.random.Generator) -> Batch:
+        row, wanted = int(rng.integers(len(frames))), None
         if self.rare_classes:
             row, wanted = self.rare_classes.draw(rng)
         flip = rng.random() < 0.5
-        label = fit_mask(dataset.label(row), self.config.data.source_size)
+        label = frames.label(row)
         enough = self.config.rare_class.min_crop_pixels
         # Redraws look at the label alone, so the image is decoded once.
         for _ in range(1 + CROP_REDRAWS):
             window = self._varied_window(label, rng)
             if wanted is None or np.count_nonzero(window.view(label) == wanted) > enough:
                 break
-        image = fit_image(dataset.image(row), self.config.data.source_size)
         return {
-            "source": window.cut(image, flip, PAD_COLOUR),
+            "source": window.cut(frames.image(row), flip, PAD_COLOUR),
             "source_label": window.cut(label, flip, VOID),
         }
 
@@ -101,16 +102,16 @@ class SamplePlan:
             window = Window.draw(label, self.config.data.crop, rng)
             if limit == 1:
                 break
-            counts = np.bincount(window.view(label).ravel(), minlength=VOID)[:VOID]
+            counts = value_counts(window.view(label))[:VOID]
             if counts.max() < limit * counts.sum():
                 break
         return window
 
-    def _target(self, dataset: Dataset, rng: np.random.Generator) -> Batch:
-        row = int(rng.choice(len(dataset), p=self.target_weights))
+    def _target(self, frames: Frames, rng: np.random.Generator) -> Batch:
+        row = int(rng.choice(len(frames), p=self.target_weights))
         # The strong view flips for the student alone.
         flip = rng.random() < 0.5 and not self.config.strong_view.enabled
-        frame = self.target_frame(row)
+        frame = frames.image(row)
         window = Window.draw(frame, self.config.data.teacher_crop, rng)
         return {
             "target": window.cut(frame, flip, PAD_COLOUR),
@@ -120,7 +121,7 @@ class SamplePlan:
 
     def target_frame(self, row: int) -> np.ndarray:
         assert self.target is not None
-        return fit_image(self.target.image(row), self.config.data.target_size)
+        return self.target.image(row)
 
     def target_again(self, pick: Sequence[int]) -> np.ndarray:
         """The crop that came with this `target_pick`."""

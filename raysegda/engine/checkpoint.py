@@ -19,15 +19,20 @@ def list_checkpoints(directory: Path) -> list[Path]:
 
 def save_checkpoint(learner: Learner, step: int, directory: Path) -> None:
     tensors = dict(learner.state_dict())
-    for name, parameter in learner.named_parameters():
-        if not parameter.isfinite().all():
+    parameters = dict(learner.named_parameters())
+    # One transfer from the device, not one for each tensor.
+    largest = torch.stack([parameter.detach().abs().max() for parameter in parameters.values()])
+    for (name, parameter), finite in zip(
+        parameters.items(), largest.isfinite().tolist(), strict=True
+    ):
+        if not finite:
             raise TrainingError(
                 f"{name} is not finite after step {step}. The last good checkpoint is kept. "
                 "Lower optim.lr, or try train.precision=fp32."
             )
         for field, value in learner.optimiser.state.get(parameter, {}).items():
             tensors[f"{OPTIMISER}{name}.{field}"] = value
-    header = {"format_version": FORMAT_VERSION, "step": step}
+    header = {"format_version": FORMAT_VERSION, "step": step, "scaler": learner.scaler.state_dict()}
     write_stored(directory / f"step-{step:09d}.safetensors", tensors, header)
 
 
@@ -58,4 +63,6 @@ def restore_checkpoint(learner: Learner, directory: Path) -> int:
         restored = torch.empty_like(like, device=learner.device).copy_(value)
         learner.optimiser.state[parameter][field] = restored
     load_exactly(learner, tensors, checkpoints[-1])
+    if header["scaler"]:
+        learner.scaler.load_state_dict(header["scaler"])
     return header["step"]

@@ -10,6 +10,7 @@ from raysegda import distributed
 from raysegda.config.benchmarks import CITYSCAPES_CLASSES, SYNTHIA_MEANS
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import VOID
+from raysegda.data.masks import value_counts
 from raysegda.models.trained import TrainedModel
 from raysegda.parts.base import evaluating
 from raysegda.threads import ahead
@@ -33,11 +34,8 @@ class Scores:
 
 def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, class_count: int) -> np.ndarray:
     """Rows are the true classes. Void pixels are dropped."""
-    pairs = (truth.astype(np.uint16) * class_count + predicted).ravel()
-    # Counting runs is several times as fast as counting pixels.
-    ends = np.flatnonzero(np.append(pairs[1:] != pairs[:-1], True))
-    counts = np.bincount(pairs[ends], np.diff(ends, prepend=-1), (VOID + 1) * class_count)
-    return counts.astype(np.int64).reshape(-1, class_count)[:class_count]
+    pairs = truth.astype(np.uint16) * class_count + predicted
+    return value_counts(pairs, (VOID + 1) * class_count).reshape(-1, class_count)[:class_count]
 
 
 def scores_from(

@@ -10,8 +10,15 @@ from torch import nn
 from raysegda import distributed
 from raysegda.config.schema import Config
 from raysegda.data.plan import INNER, PADDING, Batch
+from raysegda.engine.acceleration import (
+    compile_network,
+    keep_freed_memory,
+    recompute_activations,
+    uncompiled,
+)
 from raysegda.engine.optimiser import build_optimiser, learning_rate
 from raysegda.engine.renormalise import renormalise
+from raysegda.engine.transfer import as_tensor
 from raysegda.models.hrda import build_network
 from raysegda.models.layers import as_images
 from raysegda.models.precision import compute_dtype
@@ -20,6 +27,7 @@ from raysegda.models.trained import TrainedModel, place, read_model
 from raysegda.models.weights import load_exactly
 from raysegda.parts.assembly import assemble
 from raysegda.parts.base import Context, Group, Part, Values, View, seed_torch
+from raysegda.parts.feature_distance import FeatureDistance
 from raysegda.parts.pixels import view_loss
 from raysegda.parts.tcr import Tcr
 from raysegda.seeding import generator
@@ -45,16 +53,32 @@ class Learner(nn.Module):
         self.config, self.classes, self.device = config, classes, device
         dtype = compute_dtype(config.train.precision, device)
         self.student = initial_student(config, len(classes))
+        place(self.student, device)
         if config.model.renormalise:
-            place(self.student, device)
             renormalise(self.student, config)
         self.context = Context(config, classes, self.student, dtype)
         assemble(self.context)
         self.parts = self.context.parts
         place(self, device)
         self.optimiser = build_optimiser(config, self.student.encoder.backbone(), self)
+        # fp16 has too little range for small gradients, so its losses are scaled up.
+        self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        self._accelerate()
         self.groups = distributed.my_share(config.train.groups)
         self.last_group: Group | None = None
+
+    def _accelerate(self) -> None:
+        train = self.config.train
+        if self.device.type == "cpu":
+            keep_freed_memory()
+        if train.recompute:
+            recompute_activations(self.student)
+        if train.compile:
+            networks = [m for m in self.modules() if isinstance(m, Segmenter)]
+            pieces = [piece for network in networks for piece in network.children()]
+            pieces += [p.reference for p in self.each_part() if isinstance(p, FeatureDistance)]
+            for piece in pieces:
+                compile_network(piece, graphs=train.compile == "graphs")
 
     def each_part(self) -> Iterator[Part]:
         return cast(Iterator[Part], iter(self.parts.values()))
@@ -72,12 +96,16 @@ class Learner(nn.Module):
         """The steps from `step` that share one way of drawing target images, and its weights."""
         end, weights = self.config.train.steps, None
         if "tcr" in self.parts:
-            end, weights = cast(Tcr, self.parts["tcr"]).begin_phase(step, self.model(teacher=True))
+            with uncompiled(self.config):
+                tcr = cast(Tcr, self.parts["tcr"])
+                end, weights = tcr.begin_phase(step, self.model(teacher=True))
         return range(step, min(end, self.config.train.steps)), weights
 
     def step(self, step: int, batch: Batch) -> Values:
         """Learn from this worker's groups. Returns their share of each loss and diagnostic."""
         self.optimiser.zero_grad()
+        if self.config.train.compile == "graphs":
+            torch.compiler.cudagraph_mark_step_begin()
         values: Values = {}
         for position, index in enumerate(self.groups):
             group = self.last_group = self._group(step, index, batch, position)
@@ -87,7 +115,8 @@ class Learner(nn.Module):
         distributed.total_each([p.grad for p in self.parameters() if p.grad is not None])
         for parameters in self.optimiser.param_groups:
             parameters["lr"] = parameters["factor"] * learning_rate(self.config, step)
-        self.optimiser.step()
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
         for part in self.each_part():
             values |= {k: v / distributed.world_size() for k, v in part.after_step(step).items()}
         return values
@@ -96,7 +125,7 @@ class Learner(nn.Module):
         members = slice(position * self.config.data.batch, (position + 1) * self.config.data.batch)
 
         def take(key: str) -> torch.Tensor:
-            return torch.tensor(batch[key][members], device=self.device)
+            return as_tensor(batch[key][members], self.device)
 
         group = Group(self.config, step, index)
         if "source" in batch:
@@ -141,5 +170,6 @@ class Learner(nn.Module):
 
     def _backward(self, group: Group, losses: Values) -> None:
         if losses:
-            (torch.stack(list(losses.values())).sum() / self.config.train.groups).backward()
+            total = torch.stack(list(losses.values())).sum() / self.config.train.groups
+            self.scaler.scale(total).backward()
             group.diagnostics |= {f"loss/{name}": loss.detach() for name, loss in losses.items()}

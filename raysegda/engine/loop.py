@@ -10,16 +10,17 @@ from raysegda import distributed
 from raysegda.config.schema import Config
 from raysegda.data.dataset import Dataset
 from raysegda.data.plan import Batch, SamplePlan
+from raysegda.engine.acceleration import uncompiled
 from raysegda.engine.checkpoint import prune_checkpoints, restore_checkpoint, save_checkpoint
 from raysegda.engine.evaluation import Scores, evaluate
 from raysegda.engine.learner import Learner
 from raysegda.engine.meter import Meter
 from raysegda.engine.optimiser import learning_rate
+from raysegda.engine.pace import Pace
 from raysegda.engine.pictures import save_panel, save_predictions
 from raysegda.engine.run_directory import Record, RunDirectory
+from raysegda.engine.transfer import overlapped
 from raysegda.models.weights import weights_sha256
-
-PROGRESS_SECONDS = 1.0
 
 # (config, steps, this worker's groups, the target images' weights) -> a batch per step
 Stream = Callable[[Config, range, Sequence[int], list[float] | None], Iterator[Batch]]
@@ -53,6 +54,7 @@ class Loop:
         self.config = experiment.config
         self.learner = Learner(self.config, experiment.classes, device)
         self.meter = Meter(experiment.classes)
+        self.pace = Pace(device)
         self.val = Dataset(self.config.data.val) if self.config.data.val else None
         self.scores: Scores | None = None
         self.writes = distributed.rank() == 0
@@ -63,15 +65,15 @@ class Loop:
         if self.writes:
             self.run.rewind(start)
             self.run.note_progress(start, None)
-        pace = _Pace()
         for step, batch in self._batches(start):
             self.meter.add(step, self.learner.step(step, batch))
-            if pace.tick() and self.writes:
-                self.run.note_progress(step + 1, pace.rate)
+            if self.pace.tick() and self.writes:
+                self.run.note_progress(step + 1, self.pace.rate)
             if not self._after(step + 1):
                 break
         else:
-            self._finish()
+            with uncompiled(self.config):
+                self._finish()
         if self.writes:
             prune_checkpoints(self.run.checkpoints, keep=1)
 
@@ -80,7 +82,8 @@ class Loop:
         while step < self.config.train.steps:
             steps, weights = self.learner.begin_phase(step)
             batches = self.stream(self.config, steps, self.learner.groups, weights)
-            yield from zip(steps, batches, strict=True)
+            ready = self.pace.awaited(overlapped(batches, self.learner.device))
+            yield from zip(steps, ready, strict=True)
             step = steps.stop
 
     def _after(self, done: int) -> bool:
@@ -96,15 +99,17 @@ class Loop:
         if evaluated or saved:
             distributed.synchronise_norms(self.learner)
         if evaluated:
-            metrics |= self._evaluate(done)
+            with self.pace.spending("evaluation"), uncompiled(self.config):
+                metrics |= self._evaluate(done)
         if self.writes:
-            self.run.append(Record(done, time.time(), metrics))
+            self.run.append(Record(done, time.time(), metrics | self.pace.metrics()))
         # Before the checkpoint, so that a resumed run cannot slip past a rung unjudged.
         if judged and self.judge and not self.judge.may_go_on(done, metrics["val/miou"]):
             return False
         if saved and self.writes:
-            save_checkpoint(self.learner, done, self.run.checkpoints)
-            prune_checkpoints(self.run.checkpoints, keep=2)
+            with self.pace.spending("saving"):
+                save_checkpoint(self.learner, done, self.run.checkpoints)
+                prune_checkpoints(self.run.checkpoints, keep=2)
         return True
 
     def _evaluate(self, done: int) -> dict[str, float]:
@@ -139,23 +144,3 @@ class Loop:
         self.run.finish(
             self.config.train.steps, miou, iou, weights_sha256(model.network.state_dict())
         )
-
-
-class _Pace:
-    """Steps per second since the first step, whose start-up cost would distort it."""
-
-    def __init__(self) -> None:
-        self.steps, self.first, self.shown = -1, 0.0, 0.0
-        self.rate: float | None = None
-
-    def tick(self) -> bool:
-        """Count a step. True when the display is due an update."""
-        now = time.monotonic()
-        self.steps += 1
-        if self.steps == 0:
-            self.first = now
-        else:
-            self.rate = self.steps / (now - self.first)
-        due = now - self.shown >= PROGRESS_SECONDS
-        self.shown = now if due else self.shown
-        return due

@@ -21,9 +21,13 @@ def build_optimiser(config: Config, encoder: nn.Module, whole: nn.Module) -> tor
         {"params": [p for p in trained if p not in pretrained], "factor": settings.head_lr_factor},
     ]
     if settings.kind == "sgd":
-        return torch.optim.SGD(
+        sgd = torch.optim.SGD(
             groups, settings.lr, SGD_MOMENTUM, weight_decay=settings.weight_decay, fused=True
         )
+        # Fused SGD would leave these uninitialised if loss scaling skipped its first step.
+        for parameter in trained:
+            sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return sgd
     return torch.optim.AdamW(groups, settings.lr, weight_decay=settings.weight_decay, fused=True)
 
 

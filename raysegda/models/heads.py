@@ -1,13 +1,23 @@
 """Heads: feature maps in; logits and the features they were read from out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raysegda.config.schema import Architecture
-from raysegda.models.layers import ConvBnRelu, classifier, resize
+from raysegda.models.layers import (
+    ConvBnRelu,
+    added,
+    channels_last,
+    classifier,
+    dilated_depthwise,
+    recomputed,
+    resize,
+)
 
 DROPOUT = 0.1
 ASPP_DILATIONS = (6, 12, 18)
@@ -44,6 +54,41 @@ class MlpFusion(nn.Module):
         return self.fuse.activate(self.total(features))
 
 
+class SeparableBranch(nn.Sequential):
+    """A dilated depthwise unit, then a pointwise one.
+
+    Up to the sum of the pointwise convolution no channel sees another, so that is done for one
+    piece of the input at a time, which stays in the processor's cache.
+    """
+
+    def __init__(self, inputs: int, outputs: int, dilation: int) -> None:
+        super().__init__(ConvBnRelu(inputs, inputs, 3, groups=inputs), ConvBnRelu(inputs, outputs))
+        self.dilation = dilation
+
+    def of_pieces(self, pieces: Sequence[Tensor]) -> Tensor:
+        depthwise, pointwise = cast(Iterable[ConvBnRelu], self)
+        norm, count = depthwise.bn, len(pieces)
+        own = depthwise.conv.weight, norm.weight, norm.bias, pointwise.conv.weight.transpose(0, 1)
+        running = cast(list[Tensor], [norm.running_mean, norm.running_var])
+        # As in BatchNorm itself, no momentum means a plain average.
+        seen = cast(Tensor, norm.num_batches_tracked).add_(norm.training)
+        momentum = 1 / int(seen) if norm.momentum is None else norm.momentum
+        term = partial(self._term, training=norm.training, momentum=momentum, epsilon=norm.eps)
+        sliced = [tensor.chunk(count) for tensor in (*own, *(r.clone() for r in running))]
+        terms, *updated = zip(*map(partial(recomputed, term), pieces, *sliced), strict=True)
+        for statistic, chunks in zip(running, updated, strict=True):
+            statistic.copy_(torch.cat(chunks))
+        return pointwise.activate(added(terms))
+
+    def _term(self, *tensors: Tensor, training: bool, momentum: float, epsilon: float) -> Any:
+        piece, kernel, scale, shift, mix, mean, variance = tensors
+        mean, variance = mean.clone(), variance.clone()  # A repeat must not count the batch again.
+        maps = channels_last(dilated_depthwise(piece, kernel, self.dilation))
+        maps = F.batch_norm(maps, mean, variance, scale, shift, training, momentum, epsilon)
+        mixed = maps.relu_().permute(0, 2, 3, 1) @ mix.flatten(1)
+        return mixed.permute(0, 3, 1, 2), mean, variance
+
+
 class ContextFusion(nn.Module):
     """DAFormer's decoder: depthwise-separable dilated branches over the concatenated maps."""
 
@@ -52,9 +97,7 @@ class ContextFusion(nn.Module):
         self.project = nn.ModuleList(nn.Linear(count, width) for count in channels)
         stacked = width * len(channels)
         self.branches = nn.ModuleList([ConvBnRelu(stacked, width)])
-        for dilation in ASPP_DILATIONS:
-            depthwise = ConvBnRelu(stacked, stacked, 3, dilation=dilation, groups=stacked)
-            self.branches.append(nn.Sequential(depthwise, ConvBnRelu(stacked, width)))
+        self.branches.extend(SeparableBranch(stacked, width, d) for d in ASPP_DILATIONS)
         self.bottleneck = ConvBnRelu(width * len(self.branches), width, 3)
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
@@ -63,8 +106,8 @@ class ContextFusion(nn.Module):
             resize(project(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2), size)
             for project, maps in zip(self.project, features, strict=True)
         ]
-        stacked = torch.cat(projected, 1)
-        return self.bottleneck(torch.cat([branch(stacked) for branch in self.branches], 1))
+        branches = cast(Iterable[ConvBnRelu | SeparableBranch], self.branches)
+        return self.bottleneck.of_pieces([branch.of_pieces(projected) for branch in branches])
 
 
 class FusionHead(nn.Module):
@@ -89,8 +132,7 @@ class DeepLabHead(nn.Module):
         self.branches = nn.ModuleList(classifier(inputs, class_count, 3, d) for d in dilations)
 
     def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        logits = [branch(features[-1]).float() for branch in self.branches]
-        return sum(logits[1:], logits[0]), features[-1]
+        return added(branch(features[-1]).float() for branch in self.branches), features[-1]
 
 
 def build_head(

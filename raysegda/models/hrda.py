@@ -1,5 +1,6 @@
 """HRDA: the whole crop at half resolution, fused with windows of it at full resolution."""
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -47,7 +48,9 @@ class Hrda(Segmenter):
 
     def draw_window(self, size: torch.Size, step: int) -> Window:
         """Half of each side, the same for the whole batch."""
-        top, left = (step * int(torch.randint(side // 2 // step, ())) for side in size)
+        # Drawn on the host, from the seed that the step has given to torch.
+        rng = np.random.default_rng(torch.default_generator.initial_seed())
+        top, left = (step * int(rng.integers(side // 2 // step)) for side in size)
         return slice(top, top + size[0] // 2), slice(left, left + size[1] // 2)
 
     def _detail(self, images: Tensor) -> Tensor:

@@ -1,10 +1,13 @@
 """Small pieces that several networks share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 
 def resize(maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
@@ -26,26 +29,56 @@ def as_images(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2) / 255
 
 
+def dilated_depthwise(maps: Tensor, weight: Tensor, dilation: int) -> Tensor:
+    """3×3. The CPU has no quick kernel for it, but has one without the dilation.
+
+    With d neighbouring pixels taken as the channels of one, and d neighbouring rows laid side by
+    side, pixels that were d apart are neighbours. A block of zeros keeps the rows apart.
+    """
+    count, channels, height, width = maps.shape
+    if maps.device.type != "cpu":
+        return F.conv2d(maps, weight, None, 1, dilation, dilation, channels)
+    padding = 0, 0, 0, -width % dilation + dilation, 0, -height % dilation
+    padded = F.pad(maps.permute(0, 2, 3, 1), padding).contiguous()
+    folded = padded.view(count, padded.shape[1] // dilation, -1, dilation * channels)
+    weight = weight.repeat(dilation, 1, 1, 1)
+    result = F.conv2d(folded.permute(0, 3, 1, 2), weight, padding=1, groups=len(weight))
+    unfolded = result.permute(0, 2, 3, 1).reshape(padded.shape)
+    return unfolded[:, :height, :width].permute(0, 3, 1, 2)
+
+
+def recomputed(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For cheap work with large results: the backward pass repeats it rather than keep them."""
+    if not torch.is_grad_enabled():
+        return function(*arguments)
+    return checkpoint(function, *arguments, use_reentrant=False, preserve_rng_state=False)
+
+
+def added(terms: Iterable[Tensor]) -> Tensor:
+    return reduce(torch.add, terms)
+
+
 class ConvBnRelu(nn.Module):
     def __init__(
-        self,
-        inputs: int,
-        outputs: int,
-        kernel: int = 1,
-        stride: int = 1,
-        dilation: int = 1,
-        groups: int = 1,
+        self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, groups: int = 1
     ) -> None:
         super().__init__()
-        padding = dilation * (kernel // 2)
-        self.conv = nn.Conv2d(
-            inputs, outputs, kernel, stride, padding, dilation, groups, bias=False
-        )
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, 1, groups, bias=False)
         self.bn = nn.BatchNorm2d(outputs)
         nn.init.kaiming_normal_(self.conv.weight, mode="fan_out", nonlinearity="relu")
 
     def forward(self, maps: Tensor) -> Tensor:
         return self.activate(self.conv(maps))
+
+    def of_pieces(self, pieces: Sequence[Tensor]) -> Tensor:
+        """The same as of their concatenation, which is never made."""
+        weights = self.conv.weight.chunk(len(pieces), 1)
+        return self.activate(
+            added(
+                F.conv2d(piece, channels_last(weight), padding=self.conv.padding)
+                for piece, weight in zip(pieces, weights, strict=True)
+            )
+        )
 
     def activate(self, maps: Tensor) -> Tensor:
         # BatchNorm is several times slower on a tensor that is not dense.

@@ -106,7 +106,9 @@ def seed_torch(rng: np.random.Generator) -> None:
 
 def on_device(values: np.ndarray, like: Tensor) -> Tensor:
     """Draws are made on the host, so they are the same on every device."""
-    return torch.from_numpy(values.astype(np.float32)).to(like.device, non_blocking=True)
+    host = torch.from_numpy(values.astype(np.float32))
+    # Only from pinned memory does the copy not wait for the GPU.
+    return (host.pin_memory() if like.is_cuda else host).to(like.device, non_blocking=True)
 
 
 @contextmanager

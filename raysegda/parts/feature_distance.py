@@ -2,11 +2,12 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from raysegda.data.images import VOID
 from raysegda.models.encoders import build_encoder
 from raysegda.models.segmenter import Output
+from raysegda.models.trained import place
 from raysegda.parts.base import Context, Group, Part, Values, View
 from raysegda.parts.pixels import histogram
 
@@ -26,10 +27,19 @@ class FeatureDistance(Part):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.reference = build_encoder(self.config.model, self.config.model.pretrained)
-        self.reference.requires_grad_(False).eval()
+        encoder = build_encoder(self.config.model, self.config.model.pretrained)
+        place(encoder.requires_grad_(False).eval(), context.student.mean.device)
+        for layer in encoder.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                layer.to(context.dtype)  # as autocast would at each step
+        # Not a submodule, which keeps these fixed weights out of every checkpoint.
+        self._frozen = (encoder,)
         things = [context.classes.index(name) for name in self.config.feature_distance.classes]
         self.register_buffer("things", torch.tensor(things), persistent=False)
+
+    @property
+    def reference(self) -> nn.Module:
+        return self._frozen[0]
 
     def losses(self, group: Group, view: View, output: Output) -> Values:
         if view.name != "source":

@@ -25,7 +25,7 @@ class Slots:
 
     trials: int  # that run at once
     threads: int  # per worker
-    gpu: bool
+    gpus: float  # per worker
 
 
 @contextmanager
@@ -93,6 +93,9 @@ def divide(train: TrainSettings, wanted: int, limit: int | None = None) -> Slots
             f"train.workers is {train.workers}, but the cluster has {capacity} {unit}. Use fewer "
             f"workers; train.groups={train.workers} keeps the batch."
         )
+    # Workers of one run cannot share a GPU, but runs of one worker can.
+    sharing = -(-min(limit, wanted) // gpus) if gpus and limit and train.workers == 1 else 1
+    capacity *= sharing
     if gpus or limit:
         at_once = min(capacity // train.workers, limit or capacity)
     else:
@@ -101,4 +104,7 @@ def divide(train: TrainSettings, wanted: int, limit: int | None = None) -> Slots
     trials = max(1, min(wanted, at_once))
     per_node = -(-trials * train.workers // len(nodes))
     threads = max(1, int(min(resources["CPU"] for resources in nodes)) // per_node)
-    return Slots(trials, min(threads, MAX_THREADS_PER_GPU) if gpus else threads, gpus > 0)
+    if not gpus:
+        return Slots(trials, threads, 0)
+    # Rounded down, as Ray counts in ten-thousandths.
+    return Slots(trials, min(threads, MAX_THREADS_PER_GPU), 10_000 // sharing / 10_000)

@@ -17,10 +17,10 @@ from raysegda.config.schema import Config
 from raysegda.data.plan import Batch, SamplePlan
 
 # A block costs Ray Data about 20 ms, and a window about 100 ms.
-BLOCK_BYTES = 8 * 2**20
+BLOCK_BYTES = 32 * 2**20
 MAX_BLOCK_STEPS = 16
 # A worker holds two windows, however long the run and however large the dataset.
-WINDOW_BLOCKS = 16
+WINDOW_BLOCKS = 8
 
 
 def ordered_and_quiet() -> None:

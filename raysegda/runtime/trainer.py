@@ -37,9 +37,9 @@ def fit(
         torch_config=torch_config(train.workers),
         scaling_config=ray.train.ScalingConfig(
             num_workers=train.workers,
-            use_gpu=slots.gpu,
+            use_gpu=slots.gpus > 0,
             # Less than it uses, which leaves room for the trials' drivers.
-            resources_per_worker={"CPU": slots.threads - 1 or 0.5},
+            resources_per_worker={"CPU": slots.threads - 1 or 0.5, "GPU": slots.gpus},
         ),
         run_config=ray.train.RunConfig(  # type: ignore[call-arg]  # mypy sees Train V1's class
             storage_path=str(scratch),

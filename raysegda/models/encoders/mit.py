@@ -1,10 +1,14 @@
 """SegFormer's Mix Transformer, which is timm's PVTv2 with other widths."""
 
+from typing import Any
+
 import torch
+import torch.nn.functional as F
 from timm.models.pvt_v2 import PyramidVisionTransformerV2, checkpoint_filter_fn
 from torch import Tensor, nn
 
 from raysegda.models.encoders.base import Encoder, pretrained_tensors
+from raysegda.models.layers import recomputed
 from raysegda.models.weights import Tensors, load_exactly, rename
 
 WIDE = (64, 128, 320, 512)
@@ -33,6 +37,21 @@ FROM_HUGGING_FACE = {
 }
 
 
+class MixFfn(nn.Module):
+    """timm's, but without keeping the activation's result, which is a fifth of a block's memory."""
+
+    def __init__(self, original: Any) -> None:
+        super().__init__()
+        self.fc1, self.dwconv, self.fc2 = original.fc1, original.dwconv, original.fc2
+
+    def forward(self, tokens: Tensor, size: tuple[int, int]) -> Tensor:
+        maps = self.dwconv(self.fc1(tokens).unflatten(1, size).permute(0, 3, 1, 2))
+        return recomputed(self._contract, maps.permute(0, 2, 3, 1).flatten(1, 2))
+
+    def _contract(self, tokens: Tensor) -> Tensor:
+        return self.fc2(F.gelu(tokens))
+
+
 class MitEncoder(Encoder):
     def __init__(self, pretrained: bool | str, name: str) -> None:
         super().__init__(pretrained)
@@ -46,6 +65,9 @@ class MitEncoder(Encoder):
             mlp_ratios=(4, 4, 4, 4),
             drop_path_rate=DROP_PATH,
         )
+        for stage in self.network.stages:
+            for block in stage.blocks:
+                block.mlp = MixFfn(block.mlp)
         if pretrained:
             tensors, file = pretrained_tensors(pretrained, f"nvidia/{name.replace('_', '-')}")
             load_exactly(self.network, in_timm_layout(tensors), file)

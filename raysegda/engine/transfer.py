@@ -1,0 +1,38 @@
+"""Moving batches of uint8 crops to the device."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from raysegda.data.plan import Batch
+
+# Which frame each target crop came from. Only the host reads it.
+HOST_KEY = "target_pick"
+
+
+def as_tensor(array: Any, device: torch.device) -> Tensor:
+    return array if isinstance(array, Tensor) else torch.tensor(array, device=device)
+
+
+def overlapped(batches: Iterable[Batch], device: torch.device) -> Iterator[dict[str, Any]]:
+    """On a GPU, each batch is copied from pinned memory while the one before is trained on."""
+    if device.type != "cuda":
+        yield from batches
+        return
+    side, main = torch.cuda.Stream(device), torch.cuda.current_stream(device)
+
+    def start(batch: Batch) -> tuple[dict[str, Any], torch.cuda.Event]:
+        moved: dict[str, Any] = dict(batch)
+        with torch.cuda.stream(side):
+            for key in batch.keys() - {HOST_KEY}:
+                moved[key] = torch.from_numpy(batch[key]).pin_memory().to(device, non_blocking=True)
+                moved[key].record_stream(main)
+        return moved, side.record_event()
+
+    for current, _ in pairwise(chain(map(start, batches), [None])):
+        assert current is not None
+        main.wait_event(current[1])
+        yield current[0]
