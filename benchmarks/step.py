@@ -1,6 +1,6 @@
 """A training step beside a plain fp32 implementation of it, on the GPU if there is one.
 
-    python benchmarks/step.py [--json] [--method daformer|prn|mic|hrda|dtst] [KEY=VALUE ...]
+    python benchmarks/step.py [--json] [--fp32] [--method daformer|prn|mic|hrda|dtst] [KEY=VALUE ...]
 
 `prn` is compared with our own `daformer`. Each side runs in a process of its own, on the same
 batches. Needs neither Ray nor MLflow.
@@ -101,21 +101,30 @@ def plain(method: str, config: Config, batches: list[Batch]) -> Figures:
     return {"seconds": seconds, "peak_gb": peak_bytes(device) / 1e9}
 
 
-def compare(method: str, overrides: Settings) -> dict[str, Any]:
+def compare(method: str, overrides: Settings, fp32: bool) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         inputs.keep_cache_in(root)
         inputs.in_new_process(inputs.write_inputs, root)
         own, config, batches = inputs.in_new_process(ours, method, root, overrides)
+        exact = overrides | {"train.precision": "fp32"}
+        in_fp32 = inputs.in_new_process(ours, method, root, exact)[0] if fp32 else None
         if method == "prn":
             baseline = inputs.in_new_process(ours, "daformer", root, overrides)[0]
         else:
             # The baseline gets torch's defaults. Importing raysegda would turn huge pages on.
             os.environ["THP_MEM_ALLOC_ENABLE"] = "0"
             baseline = inputs.in_new_process(plain, method, config, batches)
+
+    def ratios(figures: Figures) -> Figures:
+        return {
+            "speedup": baseline["seconds"] / figures["seconds"],
+            "memory_ratio": figures["peak_gb"] / baseline["peak_gb"],
+        }
+
     return {
-        "speedup": baseline["seconds"] / own["seconds"],
-        "memory_ratio": own["peak_gb"] / baseline["peak_gb"],
+        **ratios(own),
+        **({"fp32": ratios(in_fp32) | in_fp32} if in_fp32 else {}),
         "ours": own,
         "baseline": baseline,
         "method": method,
@@ -128,10 +137,11 @@ def compare(method: str, overrides: Settings) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print it on one line")
+    parser.add_argument("--fp32", action="store_true", help="also time our step in fp32")
     parser.add_argument("--method", choices=METHODS, default="daformer")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
     options = parser.parse_args()
-    figures = compare(options.method, parse_overrides(options.overrides))
+    figures = compare(options.method, parse_overrides(options.overrides), options.fp32)
     print(json.dumps(figures, indent=None if options.json else 2))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from statistics import fmean
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -83,12 +82,8 @@ def scores(result: Scores) -> None:
         print(f"Left out, as neither labelled nor predicted: {', '.join(absent)}")
     if unscored := [name for name in result.left_out if name not in absent]:
         print(f"Left out by the model's data.unscored: {', '.join(unscored)}")
-    if result.subsets:
-        means = (f"{name} {value:.2f}" for name, value in result.subsets.items())
-        print(f"Over the classes that SYNTHIA papers report: {', '.join(means)}")
-    if result.conditions:
-        mean = fmean(condition.miou for condition in result.conditions.values())
-        print(f"Mean of the conditions' mIoU: {mean:.2f}")
+    for name, value in result.subsets.items():
+        print(f"mIoU {value:.2f} for {name}, as papers report it")
 
 
 def _score(value: float | None) -> str:

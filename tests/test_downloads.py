@@ -15,6 +15,7 @@ from raysegda.data import shards
 from raysegda.data.dataset import Dataset
 from raysegda.data.layouts import LAYOUTS
 from raysegda.data.overview import overview
+from raysegda.engine.evaluation import scores_from
 from raysegda.errors import InputError
 
 
@@ -181,6 +182,9 @@ def test_benchmark_preset_trains_and_evaluates_under_one_root(benchmark, root, t
     assert scores.left_out == (["terrain", "truck", "train"] if synthia else [])
     assert not synthia or scores.miou == scores.subsets["synthia16"]
     assert len(scores.conditions) == (4 if benchmark.endswith(("acdc", "cdriving")) else 0)
+    if benchmark.endswith("cdriving"):
+        pooled = sum(np.array(scores.conditions[c].confusion) for c in ("rainy", "snowy", "cloudy"))
+        assert scores.subsets["compound"] == scores_from(pooled, CITYSCAPES_CLASSES, 3).miou
     for name, part in scores.conditions.items():
         assert part.iou == api.evaluate(run.path, root / BENCHMARKS[benchmark].val / name).iou
         assert run.records()[-1].metrics[f"val/miou_{name}"] == part.miou

@@ -16,6 +16,7 @@ from raysegda.parts.base import evaluating
 from raysegda.threads import ahead
 
 READ_AHEAD = 4
+OPEN_DOMAIN = "overcast"  # C-Driving is scored with it, and without it as "compound"
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Scores:
     iou: dict[str, float | None]
     count: int
     left_out: list[str]  # of `miou`: classes without an IoU, and the model's `data.unscored`
-    subsets: dict[str, float]  # SYNTHIA's two means, where the classes are Cityscapes'
+    subsets: dict[str, float]  # other means that papers report, such as synthia13
     confusion: list[list[int]]  # pixels; rows are the true classes
     split: str
     conditions: "dict[str, Scores]"
@@ -94,4 +95,8 @@ def evaluate(
         for (name, count), matrix in zip(counts.items(), matrices, strict=True)
         if name
     }
-    return scores_from(matrices.sum(0), classes, len(dataset), model.unscored, split, conditions)
+    scores = scores_from(matrices.sum(0), classes, len(dataset), model.unscored, split, conditions)
+    if OPEN_DOMAIN in conditions:
+        compound = matrices.sum(0) - conditions[OPEN_DOMAIN].confusion
+        scores.subsets["compound"] = scores_from(compound, classes, 0, model.unscored).miou
+    return scores
