@@ -1,6 +1,6 @@
 """A training step beside a plain fp32 implementation of it, on the GPU if there is one.
 
-    python benchmarks/step.py [--json] [--fp32] [--method daformer|prn|mic|hrda|dtst] [KEY=VALUE ...]
+    python benchmarks/step.py [--json] [--fp32] [--method NAME] [KEY=VALUE ...]
 
 `prn` is compared with our own `daformer`. Each side runs in a process of its own, on the same
 batches. Needs neither Ray nor MLflow.

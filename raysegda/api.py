@@ -22,8 +22,8 @@ if TYPE_CHECKING:
     from raysegda.engine.run_directory import Result
     from raysegda.engine.submission import Submission
     from raysegda.models.trained import TrainedModel
-    from raysegda.sweep.directory import SweepState
     from raysegda.sweep.spec import Sweep
+    from raysegda.sweep.state import SweepState
     from raysegda.tracking.registry import Registration
 
 PathLike = str | Path
@@ -99,25 +99,29 @@ def train(
     return TrainOutcome(*run_training(config, _local(out), register))
 
 
-def plan_sweep(file: PathLike, overrides: Mapping[str, Any] | None = None) -> Sweep:
+def plan_sweep(
+    file: PathLike, overrides: Mapping[str, Any] | None = None, presets: Sequence[str] = ()
+) -> Sweep:
     """The trials that `sweep` would run. Needs no data and no cluster."""
     from raysegda.sweep.spec import load_sweep
 
-    return load_sweep(Path(file), overrides)
+    return load_sweep(_local(file), overrides, presets)
 
 
 def sweep(
     file: PathLike,
     overrides: Mapping[str, Any] | None = None,
+    presets: Sequence[str] = (),
     *,
     out: PathLike,
     register: str | None = None,
 ) -> SweepOutcome:
     """Run the sweep in `file`, or continue it, and register its best finished trial.
 
+    `presets`, such as `laptop`, and `overrides` apply to every trial.
     Failed trials do not raise: look at the statuses in the outcome's `state.trials`.
     """
-    planned = plan_sweep(file, overrides)
+    planned = plan_sweep(file, overrides, presets)
 
     from raysegda.sweep.directory import REPORT_FILE
     from raysegda.sweep.launch import run_sweep

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shlex
 import signal
 import sys
@@ -88,27 +89,29 @@ def train(
     register: Register = None,
 ) -> None:
     """Train one run. The same command continues it."""
-    configs = [item for item in arguments if "=" not in item or Path(item).is_file()]
-    overrides = _overrides([item for item in arguments if item not in configs])
+    configs, overrides = _configs_and_overrides(arguments)
     summaries.run(api.train(configs, overrides, out=out, register=register), out)
 
 
 @app.command()
 def sweep(
     file: Annotated[str, typer.Argument(help="The sweep's YAML file.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]")] = None,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[CONFIG ...] [KEY=VALUE ...]", help="For every trial."),
+    ] = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Where the results go.")] = None,
     register: Register = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the trials.")] = False,
 ) -> None:
-    """Search settings with ASHA. The same command continues the sweep."""
-    settings = _overrides(overrides or [])
+    """Fill a table, or search settings with ASHA. The same command continues the sweep."""
+    presets, settings = _configs_and_overrides(arguments or [])
     if dry_run:
-        summaries.plan(api.plan_sweep(file, settings))
+        summaries.plan(api.plan_sweep(file, settings, presets))
     elif out is None:
         raise InputError("Add --out DIR, or --dry-run to list the trials.")
     else:
-        _conclude(api.sweep(file, settings, out=out, register=register))
+        _conclude(api.sweep(file, settings, presets, out=out, register=register))
 
 
 @app.command()
@@ -163,6 +166,11 @@ def predict(
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Open MLflow's UI on the store in use."""
     raise typer.Exit(api.ui(port))
+
+
+def _configs_and_overrides(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
+    configs = [item for item in arguments if "=" not in item or os.path.isfile(item)]  # noqa: PTH113
+    return configs, _overrides([item for item in arguments if item not in configs])
 
 
 def _overrides(arguments: list[str]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -43,6 +44,19 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def copy_file(origin: Path, copy: Path) -> None:
+    """As a hard link where the disk allows, so only for files that are never changed in place."""
+    with atomic(copy) as partial:
+        try:
+            partial.hardlink_to(origin)
+        except OSError:
+            shutil.copyfile(origin, partial)
+
+
+def remove_tree(folder: Path) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -36,34 +36,54 @@ def run(outcome: TrainOutcome, out: str) -> None:
 
 
 def plan(planned: Sweep) -> None:
-    header = ["trial", *planned.space, "steps", "workers", "judged at steps"]
-    rows = [
-        [
-            *(trial.name, *(trial.values.get(key, "") for key in planned.space)),
-            *(trial.config.train.steps, trial.config.train.workers),
-            ", ".join(map(str, trial.rungs)),
-        ]
-        for trial in planned.trials
-    ]
-    _table([header, *rows])
-    total = sum(trial.config.train.steps for trial in planned.trials)
-    print(f"{len(rows)} trials, {total:,} steps at most.", *planned.notes)
+    from raysegda.config.criteria import describe
+
+    rows = [["setting", *planned.keys, "seeds", "steps", "judged at steps", "published"]]
+    for setting in planned.planned:
+        values = ["" if (v := setting.values.get(key)) is None else str(v) for key in planned.keys]
+        seeds = ", ".join(str(config.seed) for config in setting.configs)
+        rungs = ", ".join(map(str, planned.rungs(setting).values()))
+        published = str((planned.published(setting) or {}).get("miou", ""))
+        rows.append(
+            [setting.name, *values, seeds, str(setting.configs[0].train.steps), rungs, published]
+        )
+    filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    _table(list(zip(*filled, strict=True)))
+    configs = [trial.config for trial in planned.trials] + planned.proposals * planned.swept[
+        0
+    ].configs
+    if planned.proposals:
+        print(f"Optuna proposes {planned.proposals} more settings as the sweep runs.")
+    print(f"{len(configs):,} trials, {sum(c.train.steps for c in configs):,} steps at most.")
+    workers, at_once = (
+        configs[0].train.workers,
+        min(planned.job_count, planned.options.concurrent or 10**9),
+    )
+    print(
+        f"Each takes {workers} worker(s), with a GPU each if there are GPUs. "
+        f"Up to {at_once} run at once, on up to {at_once * workers} GPUs."
+    )
+    print(f"Chosen by {describe(planned.criterion)}.", *planned.notes)
 
 
 def sweep(outcome: SweepOutcome) -> None:
-    from raysegda.sweep.directory import CHOSEN_BY
-    from raysegda.sweep.tables import text_rows
+    from raysegda.sweep.tables import score_name, settings_table
 
     state = outcome.state
-    _table(text_rows(state))
+    _table(settings_table(state).rows)
     for note in state.notes:
         print(note)
     for trial in state.trials:
         if trial.standing.status == "failed":
-            reason = trial.run.error.read_text(encoding="utf-8").strip().rpartition("\n")[2]
+            reason = trial.run.error.read_bytes().decode().strip().rpartition("\n")[2]
             print(f"Trial {trial.name} failed: {reason} See {trial.run.error}")
-    if state.best:
-        print(f"Best: {state.best.name}, {state.best.standing.miou:.2f}, chosen by {CHOSEN_BY}.")
+    if inherited := sum(trial.inherited for trial in state.trials):
+        print(f"Computed {state.steps_taken:,} steps, and took {inherited:,} over from equal runs.")
+    if best := state.best:
+        score = f"{score_name(state)} {best.score(state.shown):.2f}"
+        print(f"Best: {best.name}, {score}, chosen by {state.chosen_by}.")
+    elif not state.ranked:
+        print("No trial has finished with a usable model.")
     _registration(outcome.registration)
     print(f"Report: {outcome.report}")
 

@@ -162,3 +162,55 @@ def test_another_sweep_in_the_directory_is_refused_by_key(swept, at_home):
         api.sweep(file, swept.settings | {"sweep.asha.reduction": 3}, out=out)
     with pytest.raises(InputError, match=r"already holds .*sweep\.json"):
         api.train("prn", swept.settings, out=out)
+
+
+STAGED = """
+base: [dtst, laptop]
+settings: {model.init: 'source:plain', train.steps: 12}
+sources:
+  plain: {base: [source-only, laptop], settings: {optim.lr: 3e-3}}
+space:
+  tcr.interval: {low: 4, high: 11}
+samples: 7
+search: optuna
+keep_models: 2
+"""
+
+
+def test_staged_search_without_labels_survives_sigterm_and_pays_once(tiny, tmp_path, monkeypatch):
+    (tmp_path / "sweep.yaml").write_text(STAGED)
+    settings = tiny | {"data.val": None, "train.steps": 12, "sources.train.steps": 120}
+    settings |= {"data.target": tiny["data.source"]}
+    arguments = ["sweep", "sweep.yaml", *as_arguments(settings), "--out", "out", "--register", "m"]
+
+    def terminate(process):
+        if (tmp_path / "out/trials/001-seed0/result.json").exists():
+            process.terminate()
+            return True
+        return False
+
+    broken = command(arguments, tmp_path, terminate)
+    assert (broken.code, broken.survivors) == (130, []), broken.stderr
+    client = MlflowClient(f"sqlite:///{tmp_path}/home/mlflow.db")
+    assert {run.info.status for run in client.search_runs(["1"])} == {"FINISHED", "KILLED"}
+
+    done = command(arguments, tmp_path)
+    assert done.code == 0, done.stderr
+    state = api.report(tmp_path / "out").state
+    assert [trial.standing.status for trial in state.trials] == ["finished"] * 8
+    assert [run.info.status for run in client.search_runs(["1"])] == ["FINISHED"] * 9
+    assert state.steps_taken < 120 + 7 * 12
+    kept = {trial.name for trial in state.trials if trial.run.model.exists()}
+    assert kept == {"source-plain-seed0", *(trial.name for trial in state.ranked[:2])}
+    assert not list(tmp_path.glob("out/**/step-*.safetensors"))
+    assert (
+        "without target labels"
+        in client.get_model_version_by_alias("m", "champion").tags["chosen_by"]
+    )
+
+    # Another sweep with the same source model and the best cell computes nothing.
+    monkeypatch.setenv("RAYSEGDA_HOME", str(tmp_path / "home"))
+    cell = state.cell_of(state.best).values
+    other = api.sweep(tmp_path / "sweep.yaml", settings | cell, out=tmp_path / "other").state
+    assert (other.steps_taken, other.best.final) == (0, state.best.final)
+    assert not (tmp_path / "other/ray.log").exists()

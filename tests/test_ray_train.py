@@ -13,8 +13,8 @@ from helpers import EVERYTHING, as_arguments, claimed, command, experiment, hist
 from mlflow import MlflowClient
 
 from raysegda import api
-from raysegda.engine.checkpoint import list_checkpoints
 from raysegda.engine.loop import Loop, read_in_process
+from raysegda.engine.run_directory import RunDirectory
 from raysegda.runtime import stream as streams
 from raysegda.runtime.backend import Trainer, torch_config
 from raysegda.runtime.cluster import ray_session
@@ -83,7 +83,7 @@ def test_interrupted_two_worker_run_resumes_and_then_returns_at_once(tiny, tmp_p
     arguments = ["train", "dacs", "laptop", *as_arguments(settings), "--out", "run"]
 
     def interrupt(process):
-        if list_checkpoints(tmp_path / "run/checkpoints"):
+        if RunDirectory(tmp_path / "run").saved_step():
             process.send_signal(signal.SIGINT)
             return True
         return False

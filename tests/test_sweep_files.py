@@ -1,18 +1,22 @@
-"""Sweep files, ASHA's rungs, tables and reports, without a cluster."""
+"""Sweep files, and the trials that they stand for."""
 
-import csv
+import math
 import re
-from types import SimpleNamespace
+import statistics
 
 import pytest
-from helpers import REPOSITORY, claimed
+from helpers import REPOSITORY
+from typer.testing import CliRunner
 
 from raysegda import api
-from raysegda.engine.run_directory import RunDirectory, Verdict
+from raysegda.cli import app
+from raysegda.config.rules import check_combination
 from raysegda.errors import InputError
-from raysegda.sweep.asha import CooperativeAsha
 from raysegda.sweep.directory import SweepDirectory
-from raysegda.sweep.spec import Asha
+from raysegda.sweep.space import Range, Space
+
+SWEEPS = REPOSITORY / "sweeps"
+OWN_DATA = {"data.source": "day", "data.target": "night", "data.val": "val"}
 
 
 def plan(tmp_path, text, overrides=None):
@@ -20,11 +24,90 @@ def plan(tmp_path, text, overrides=None):
     return api.plan_sweep(tmp_path / "sweep.yaml", overrides)
 
 
-@pytest.mark.parametrize(
-    "file", [*sorted(REPOSITORY.glob("sweeps/*.yaml")), REPOSITORY / "raysegda/demo.yaml"]
-)
-def test_packaged_sweeps_plan_without_data(file):
-    assert len(api.plan_sweep(file).trials) >= 4
+@pytest.mark.parametrize("file", sorted(SWEEPS.glob("[djp]*.yaml")), ids=lambda file: file.stem)
+def test_packaged_sweep_plans_without_data_and_scales_down(file):
+    result = CliRunner().invoke(app, ["sweep", str(file), "--dry-run"], catch_exceptions=False)
+    assert re.search(r"\d trials, [\d,]+ steps at most.\nEach takes 1 worker", result.stdout)
+    sweep = api.plan_sweep(file, {"data.root": "shards"})
+    for trial in sweep.trials:
+        check_combination(trial.config)
+    if published := sweep.file.layout.published:
+        found = [figure for setting in sweep.planned if (figure := sweep.published(setting))]
+        assert sorted(f["miou"] for f in found) == sorted(f.miou for f in published.figures)
+        assert not any(map(sweep.rungs, sweep.planned))
+
+    small = api.plan_sweep(file, OWN_DATA | {"train.steps": 200}, ["laptop"])
+    assert not any(map(small.published, small.planned))
+    for config in (trial.config for trial in small.trials):
+        check_combination(config)
+        assert (config.train.steps, config.data.benchmark, config.model.width) == (200, None, 64)
+        assert config.tcr.interval == "auto" or 10 <= config.tcr.interval <= 50
+
+
+def test_tables_scale_intervals_and_train_each_source_once():
+    table5 = api.plan_sweep(SWEEPS / "dtst-table5.yaml", OWN_DATA, ["laptop"])
+    assert table5.file.space.axes["tcr.interval"] == [100, 150, 200, 250]
+    assert [setting.name for setting in table5.planned[:2]] == ["source-dg", "000"]
+    table6 = api.plan_sweep(SWEEPS / "dtst-table6.yaml", {"sources.train.steps": 7})
+    sources = [s.configs[0] for s in table6.planned if s.role == "source"]
+    assert [(c.data.benchmark[:3], c.train.steps, c.dsu.probability) for c in sources] == [
+        ("gta", 7, 0.5),
+        ("syn", 7, 0.5),
+    ]
+    given = OWN_DATA | {"model.init": "mine", "space.teacher.max_interval": [5, 9], "seed": 0}
+    assert [t.name for t in api.plan_sweep(SWEEPS / "dtst-table6.yaml", given).trials] == [
+        "000-seed0",
+        "001-seed0",
+    ]
+
+
+def test_override_does_not_blur_the_rows_of_an_ablation():
+    rows = {"space.variant": ["4 noise mask", "8 everything"], "contrast.weight": 0.3}
+    sweep = api.plan_sweep(SWEEPS / "prn-table3.yaml", rows)
+    assert [setting.configs[0].contrast.weight for setting in sweep.planned] == [0, 0.3]
+
+
+def test_rungs_wait_for_warm_up_and_for_the_setting_to_act(tmp_path):
+    def rungs(text):
+        sweep = plan(tmp_path, f"asha: {{rungs: 5}}\nsettings: {{tcr.keep: 0.5}}\nspace: {text}")
+        return list(sweep.rungs(sweep.planned[0]).values())
+
+    assert rungs("{contrast.weight: [0, 1]}") == [62, 125, 250, 500]
+    assert rungs("{tcr.interval: [100, 250, 900]}") == [500]
+
+
+def test_optuna_proposes_near_the_best_and_needs_no_state():
+    space = Space({"optim.lr": Range(low=1e-6, high=1, log=True), "prn.enabled": [False, True]})
+
+    def score(point):
+        return -abs(math.log10(point["optim.lr"]) + 4) + point["prn.enabled"]
+
+    tried = [(point, score(point)) for point in space.draws(6, 0)]
+    for _ in range(24):
+        point = space.proposal(tried, 0)
+        tried.append((point, score(point)))
+    assert space.proposal(tried[:-1], 0) == point
+    assert len({repr(point) for point, _ in tried}) == 30
+    by_chance = statistics.median(map(score, space.draws(200, 1)))
+    assert statistics.median(value for _, value in tried[-12:]) > by_chance + 0.5
+
+
+def test_directory_keeps_its_names_when_values_are_added_and_refuses_their_removal(tmp_path):
+    directory, first = (
+        SweepDirectory(tmp_path / "out"),
+        plan(tmp_path, "space: {mic.weight: [1, 3]}"),
+    )
+    directory.describe(first, first.planned, {}, False)
+    wider = directory.continued(plan(tmp_path, "seeds: [0, 1]\nspace: {mic.weight: [1, 2, 3]}"))
+    assert {s.name: s.values["mic.weight"] for s in wider.planned} == {"000": 1, "001": 3, "002": 2}
+    with pytest.raises(InputError, match=r"(?s)seed=0.*mic\.weight=3"):
+        directory.continued(plan(tmp_path, "seeds: [1]\nspace: {mic.weight: [1, 2]}"))
+
+
+def test_laptop_and_demo_sweeps_use_asha():
+    for file in (SWEEPS / "laptop.yaml", REPOSITORY / "raysegda/demo.yaml"):
+        sweep = api.plan_sweep(file)
+        assert len(sweep.swept) >= 4 and all(map(sweep.rungs, sweep.swept))
 
 
 def test_grid_seeds_and_pinning(tmp_path):
@@ -34,9 +117,7 @@ def test_grid_seeds_and_pinning(tmp_path):
         (weight, width, seed) for weight in (0.1, 1) for width in (64, 96) for seed in (0, 1)
     ]
     pinned = plan(tmp_path, text, {"contrast.weight": 3, "seed": 9, "train.steps": 80}).trials
-    assert [(t.config.contrast.weight, t.config.seed, t.rungs) for t in pinned] == [
-        (3, 9, [20, 40])
-    ] * 2
+    assert [(t.config.contrast.weight, t.config.seed) for t in pinned] == [(3, 9)] * 2
 
 
 def test_random_draws_are_repeatable_and_in_range(tmp_path):
@@ -60,7 +141,10 @@ space:
         ("space: {prn.threshold: {low: 0.1, high: 1}}", "Add `samples: N`"),
         ("sampels: 3", "Did you mean samples?"),
         ("settings: {prn.enabled: false}\nspace: {prn.threshold: [0, 1]}", "has no effect"),
-        ("settings: {train.steps: 4}\nspace: {contrast.weight: [0, 1]}", "not after warm-up"),
+        ("space: {train.log_every: [1, 2]}", "changes no result"),
+        ("variants: {a: {settings: {prn.enable: true}}}", "Did you mean prn.enabled?"),
+        ("settings: {model.init: 'source:none'}", "has no source none"),
+        ("asha: {rungs: 1}\npublished: {source: x, figures: []}", "every cell is a finished run"),
         (f"space: {{train.steps: {[*range(200)]}, model.width: {[*range(200)]}}}", "over 10,000"),
     ],
     ids=lambda value: value[:30],
@@ -68,56 +152,3 @@ space:
 def test_bad_sweep_file_names_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=re.escape(message)):
         plan(tmp_path, text)
-
-
-def test_sweep_without_validation_labels_is_refused(tmp_path, tiny):
-    plan(tmp_path, "space: {contrast.weight: [0, 1]}")
-    with pytest.raises(InputError, match=r"Set data\.val"):
-        api.sweep(
-            tmp_path / "sweep.yaml", tiny | {"data.val": None, "train.steps": 40}, out=tmp_path
-        )
-
-
-def test_asha_remembers_its_rungs_after_a_restart(tmp_path):
-    runs = {name: RunDirectory(tmp_path / name) for name in "abcd"}
-
-    def judge(name, rung, miou):
-        scheduler = CooperativeAsha(Asha(reduction=2, rungs=2), runs)
-        result = {"rung": rung, "step": 10 * 2**rung, "miou": miou}
-        trial = SimpleNamespace(config={"name": name})
-        assert scheduler.on_trial_result(None, trial, result) == scheduler.CONTINUE
-        return runs[name].verdicts()[result["step"]].go_on
-
-    scores = [("a", 0, 30), ("a", 1, 50), ("b", 0, 20), ("c", 0, 26), ("c", 1, 49), ("d", 0, 25)]
-    assert [judge(*score) for score in scores] == [True, True, False, True, False, False]
-
-
-def test_report_of_a_broken_off_sweep_scores_only_finished_trials(tmp_path, tiny):
-    nasty = "=<b>&_%|x"
-    sweep = plan(tmp_path, f"seeds: [0, 1]\nspace: {{model.encoder: ['{nasty}', b, c]}}")
-    directory = SweepDirectory(tmp_path / "out")
-    directory.claim(sweep, "parent")
-    runs = [claimed(directory.trial(t.name).path, "prn", tiny) for t in sweep.trials]
-    for run, miou in zip(runs, (40.0, 44.0), strict=False):
-        run.finish(1200, miou, dict.fromkeys(run.experiment().classes, miou), "sha")
-        run.predictions.write_bytes(b"")
-    runs[2].add_verdict(Verdict(300, 99.0, go_on=False))
-    runs[3].error.write_text("<script>broken")
-    runs[4].note_progress(77, 1.0)
-
-    assert api.report(directory.path).state.best.name == "000-seed1"
-    read = {path.name: path.read_text() for path in directory.path.glob("*.*")}
-    trials = list(csv.DictReader(read["trials.csv"].splitlines()))
-    assert [(row["status"], row["steps"]) for row in trials] == [
-        *[("finished", "1200")] * 2,
-        *[("stopped", "300"), ("failed", "0"), ("unfinished", "77"), ("pending", "0")],
-    ]
-    table = list(csv.DictReader(read["table.csv"].splitlines()))
-    assert [row["miou"] for row in table] == ["42.0", "", ""]
-    assert float(table[0]["miou_sd"]) == pytest.approx(8**0.5)
-    assert table[0]["model.encoder"] == trials[0]["model.encoder"] == f"'{nasty}"
-    assert r"=\<b\>\&\_%\|x | 42.00 ± 2.83 | 2" in read["table.md"]
-    assert r"=\textless{}b\textgreater{}\&\_\%\textbar{}x & 42.00 $\pm$ 2.83" in read["table.tex"]
-    assert nasty not in read["report.html"]
-    assert "&lt;script&gt;broken" in read["report.html"]
-    assert "99.0" not in read["table.md"] + read["table.tex"]

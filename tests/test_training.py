@@ -12,7 +12,6 @@ from raysegda import api
 from raysegda.config.loading import load_config
 from raysegda.data.dataset import Dataset
 from raysegda.engine import learner as learner_module
-from raysegda.engine.checkpoint import list_checkpoints
 from raysegda.engine.evaluation import confusion_matrix, scores_from
 from raysegda.engine.learner import Learner
 from raysegda.engine.loop import Loop
@@ -120,7 +119,7 @@ def test_resumed_run_equals_an_undisturbed_one(tiny, tmp_path, precision):
     Loop(run, CPU).train()
     assert run.result() == whole.result()
     assert history(run) == history(whole)
-    saved = [weights.read_tensors(list_checkpoints(r.checkpoints)[0]) for r in (run, whole)]
+    saved = [weights.read_tensors(r.checkpoint_at(r.saved_step())) for r in (run, whole)]
     torch.testing.assert_close(*saved, rtol=0, atol=0)
 
 
@@ -156,7 +155,7 @@ def test_nan_stops_the_run_names_the_loss_and_keeps_the_checkpoint(tiny, tmp_pat
     monkeypatch.setattr(learner_module, "view_loss", poisoned)
     with pytest.raises(TrainingError, match="loss/target became nan at step 3"):
         train_here(tmp_path, "prn", tiny | {"train.checkpoint_every": 2})
-    assert [p.stem for p in list_checkpoints(tmp_path / "checkpoints")] == ["step-000000002"]
+    assert [p.stem for p in (tmp_path / "checkpoints").iterdir()] == ["step-000000002"]
 
 
 def test_all_void_batch_gives_finite_losses_and_weights(tiny):

@@ -97,6 +97,7 @@ def check_combination(config: Config) -> None:
 def why_unused(config: Config, key: str) -> str | None:
     """What keeps `key` from acting under `config`, or None if it acts."""
     teacher, pseudo, prn = config.teacher, config.pseudo, config.prn
+    recolours = not config.strong_view.enabled or config.mic.weight
     # (keys and sections, the switch they depend on, whether it lets them act)
     conditions = [
         ("teacher. pseudo. mix.", "teacher.enabled", teacher.enabled),
@@ -108,7 +109,7 @@ def why_unused(config: Config, key: str) -> str | None:
         ("pseudo.score_momentum", "pseudo.rule", pseudo.rule == "adaptive" or config.tcr.keep),
         ("pseudo.margins", "pseudo.ignore_margins", pseudo.ignore_margins),
         ("mix.classmix data.source data.max_class", "source.enabled", config.source.enabled),
-        ("mix.jitter mix.blur", "strong_view.enabled", not config.strong_view.enabled),
+        ("mix.jitter mix.blur", "strong_view.enabled", recolours),
         ("strong_view.", "strong_view.enabled", config.strong_view.enabled),
         ("prn. contrast.refined", "prn.enabled", prn.enabled),
         ("prn.replace_noisy", "prn.noise_mask", prn.noise_mask),

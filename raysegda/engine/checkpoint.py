@@ -1,23 +1,29 @@
 """Checkpoints: one atomic safetensors file with the student, every part and the optimiser."""
 
+import logging
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from raysegda.engine.learner import Learner
-from raysegda.errors import TrainingError
+from raysegda.engine.run_directory import RunDirectory
+from raysegda.errors import InputError, TrainingError
 from raysegda.files import check_version
-from raysegda.models.weights import load_exactly, read_header, read_tensors, write_stored
+from raysegda.models.weights import (
+    Tensors,
+    load_exactly,
+    read_header,
+    read_tensors,
+    weights_sha256,
+    write_stored,
+)
 
 FORMAT_VERSION = 1
 OPTIMISER = "optimiser."
 
 
-def list_checkpoints(directory: Path) -> list[Path]:
-    return sorted(directory.glob("step-*.safetensors"))
-
-
-def save_checkpoint(learner: Learner, step: int, directory: Path) -> None:
+def save_checkpoint(learner: Learner, step: int, run: RunDirectory) -> None:
     tensors = dict(learner.state_dict())
     parameters = dict(learner.named_parameters())
     # One transfer from the device, not one for each tensor.
@@ -33,23 +39,31 @@ def save_checkpoint(learner: Learner, step: int, directory: Path) -> None:
         for field, value in learner.optimiser.state.get(parameter, {}).items():
             tensors[f"{OPTIMISER}{name}.{field}"] = value
     header = {"format_version": FORMAT_VERSION, "step": step, "scaler": learner.scaler.state_dict()}
-    write_stored(directory / f"step-{step:09d}.safetensors", tensors, header)
+    write_stored(run.checkpoint_at(step), tensors, header)
 
 
-def prune_checkpoints(directory: Path, keep: int) -> None:
-    """Also removes what a killed worker left half-written."""
-    for path in [*list_checkpoints(directory)[:-keep], *directory.glob(".*")]:
-        path.unlink()
+def restore_checkpoint(learner: Learner, run: RunDirectory) -> int:
+    """Load the newest whole checkpoint, if any, and return the number of steps it has taken."""
+    for step in reversed(run.saved_steps()):
+        path = run.checkpoint_at(step)
+        if content := _read_whole(path):
+            check_version(content[0], FORMAT_VERSION, path)
+            _load(learner, *content, path)
+            return step
+        logging.getLogger(__name__).warning("%s is damaged. Going back further.", path)
+    return 0
 
 
-def restore_checkpoint(learner: Learner, directory: Path) -> int:
-    """Load the newest checkpoint, if any, and return the number of steps it has taken."""
-    checkpoints = list_checkpoints(directory)
-    if not checkpoints:
-        return 0
-    header = read_header(checkpoints[-1])
-    check_version(header, FORMAT_VERSION, checkpoints[-1])
-    tensors = read_tensors(checkpoints[-1])
+def _read_whole(path: Path) -> tuple[dict[str, Any], Tensors] | None:
+    try:
+        header, tensors = read_header(path), read_tensors(path)
+    except InputError:
+        return None
+    newer = header.get("format_version", FORMAT_VERSION) != FORMAT_VERSION
+    return (header, tensors) if newer or header.get("sha256") == weights_sha256(tensors) else None
+
+
+def _load(learner: Learner, header: dict[str, Any], tensors: Tensors, path: Path) -> None:
     # A part's store, such as TCR's, is as large as it has grown.
     for name, buffer in learner.named_buffers():
         if name.startswith("parts.") and name in tensors and buffer.shape != tensors[name].shape:
@@ -62,7 +76,6 @@ def restore_checkpoint(learner: Learner, directory: Path) -> int:
         like = value if field == "step" else parameter
         restored = torch.empty_like(like, device=learner.device).copy_(value)
         learner.optimiser.state[parameter][field] = restored
-    load_exactly(learner, tensors, checkpoints[-1])
+    load_exactly(learner, tensors, path)
     if header["scaler"]:
         learner.scaler.load_state_dict(header["scaler"])
-    return header["step"]

@@ -29,6 +29,8 @@ class Pace:
     def __init__(self, device: torch.device) -> None:
         self.device, self.steps = device, -1
         self._first = self._shown = 0.0
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats(device)
         self._seconds: dict[str, float] = defaultdict(float)
 
     @contextmanager

@@ -34,13 +34,13 @@ def save_panel(path: Path, group: Group) -> None:
     save_sheet(path, columns)
 
 
-def save_predictions(path: Path, model: TrainedModel, dataset: Dataset) -> None:
+def save_predictions(path: Path, model: TrainedModel, dataset: Dataset, labelled: bool) -> None:
     rows = spread_rows(dataset, SAMPLE_ROWS)
     images = [dataset.image(row) for row in rows]
     with evaluating(model.network):
         masks = [model.segment(image) for image in images]
-    labels = [dataset.label(row) for row in rows]
-    save_sheet(path, {"image": images, "label": labels, "prediction": masks})
+    labels = {"label": [dataset.label(row) for row in rows]} if labelled else {}
+    save_sheet(path, {"image": images, **labels, "prediction": masks})
 
 
 def _pixels(images: Tensor) -> list[np.ndarray]:

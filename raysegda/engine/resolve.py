@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def resolve(config: Config) -> Experiment:
     check_combination(config)
-    datasets = _open_datasets(config)
+    datasets = open_datasets(config)
     files: Settings = dict.fromkeys(["data.source", "data.target", "data.val"])
     files |= {key: dataset.location for key, dataset in datasets.items()}
     fingerprints = {key: dataset.manifest.fingerprint for key, dataset in datasets.items()}
@@ -59,7 +59,7 @@ def _naming(key: str) -> Iterator[None]:
         raise InputError(f"{key}: {error}") from error
 
 
-def _open_datasets(config: Config) -> dict[str, Dataset]:
+def open_datasets(config: Config) -> dict[str, Dataset]:
     """Only those that the run reads: a source-free run works where there is no source."""
     data, datasets = config.data, {}
     needed = {"source": config.source.enabled, "target": config.uses_target, "val": True}

@@ -14,8 +14,10 @@ from raysegda.config.schema import Config
 from raysegda.files import (
     MODEL_FILE,
     check_version,
+    copy_file,
     read_json,
     refuse_overwriting,
+    write_bytes,
     write_json,
     write_text,
 )
@@ -24,6 +26,7 @@ FORMAT_VERSION = 1
 RUN_FILE, SWEEP_FILE, RESULT_FILE = "run.json", "sweep.json", "result.json"
 
 Status = Literal["pending", "unfinished", "finished", "stopped", "failed"]
+OVER = ("finished", "stopped")
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,17 @@ class Verdict:
     """ASHA's decision at a rung."""
 
     step: int
-    miou: float
+    score: float  # the mean over the setting's seeds
     go_on: bool
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """The steps that a run took over from an equal one."""
+
+    steps: int = 0
+    whole: bool = False
+    mlflow_run_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,7 @@ class RunDirectory:
         self._result = self.path / RESULT_FILE
         self._metrics = self.path / "metrics.jsonl"
         self._progress = self.path / "progress.json"
+        self._inheritance = self.path / "inherited.json"
         self._verdicts = self.path / "verdicts"
 
     def exists(self) -> bool:
@@ -105,6 +118,7 @@ class RunDirectory:
         YAML(pure=True).dump(config, text := StringIO())
         write_text(self.config, text.getvalue())
         self.error.unlink(missing_ok=True)
+        self._progress.unlink(missing_ok=True)
         if result := self.result():
             self.finish(result.steps, result.miou, result.iou, result.weights_sha256)
 
@@ -154,21 +168,66 @@ class RunDirectory:
     def result(self) -> Result | None:
         return Result(**read_json(self._result)) if self._result.exists() else None
 
-    def curve(self) -> dict[int, float]:
-        """Validation mIoU by step."""
-        return {r.step: r.metrics["val/miou"] for r in self.records() if "val/miou" in r.metrics}
+    def curve(self, metric: str = "val/miou") -> dict[int, float]:
+        return {r.step: r.metrics[metric] for r in self.records() if metric in r.metrics}
+
+    def final_metrics(self) -> dict[str, float]:
+        records = self.records()
+        return records[-1].metrics if records else {}
 
     def standing(self) -> Standing:
         if result := self.result():
             return Standing("finished", result.steps, result.miou, None)
-        for verdict in self.verdicts().values():
-            if not verdict.go_on:
-                return Standing("stopped", verdict.step, verdict.miou, None)
+        records = self.records()
+        logged = records[-1].step if records else 0
+        latest = next(
+            (m for r in reversed(records) if (m := r.metrics.get("val/miou")) is not None), None
+        )
+        if any(not verdict.go_on for verdict in self.verdicts().values()):
+            return Standing("stopped", logged, latest, None)
         started = self._progress.exists()
         progress: dict[str, Any] = read_json(self._progress) if started else {}
         status: Status = "failed" if self.error.exists() else "unfinished" if started else "pending"
-        latest = next(reversed(self.curve().values()), None)
-        return Standing(status, progress.get("step", 0), latest, progress.get("rate"))
+        return Standing(status, max(progress.get("step", 0), logged), latest, progress.get("rate"))
+
+    def checkpoint_at(self, step: int) -> Path:
+        return self.checkpoints / f"step-{step:09d}.safetensors"
+
+    def saved_steps(self) -> list[int]:
+        return sorted(int(path.stem[5:]) for path in self.checkpoints.glob("step-*.safetensors"))
+
+    def saved_step(self) -> int:
+        return max(self.saved_steps(), default=0)
+
+    def drop_checkpoints(self, keep: int = 0) -> None:
+        """Also removes what a killed worker left half-written."""
+        for step in self.saved_steps()[: -keep or None]:
+            self.checkpoint_at(step).unlink()
+        for path in self.checkpoints.glob(".*"):
+            path.unlink()
+
+    def inheritance(self) -> Inheritance:
+        path = self._inheritance
+        return Inheritance(**read_json(path)) if path.exists() else Inheritance()
+
+    def adopt_checkpoint(self, other: "RunDirectory") -> None:
+        """Go on from the newest checkpoint of a run that is the same up to there."""
+        step = other.saved_step()
+        write_text(self._metrics, "".join(_line(r) for r in other.records() if r.step <= step))
+        write_json(self._inheritance, asdict(Inheritance(step)))
+        copy_file(other.checkpoint_at(step), self.checkpoint_at(step))
+
+    def adopt_result(self, other: "RunDirectory") -> None:
+        result = other.result()
+        assert result is not None
+        write_bytes(self._metrics, other._metrics.read_bytes())
+        for file in (other.model, other.predictions):
+            if file.exists():
+                copy_file(file, self.path / file.name)
+        for panel in other.panels.glob("*.png"):
+            copy_file(panel, self.panels / panel.name)
+        write_json(self._inheritance, asdict(Inheritance(result.steps, True, result.mlflow_run_id)))
+        self.finish(result.steps, result.miou, result.iou, result.weights_sha256)
 
 
 def _line(record: Record) -> str:

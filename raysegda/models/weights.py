@@ -100,8 +100,13 @@ def load_exactly(module: nn.Module, tensors: Mapping[str, Tensor], origin: objec
 def write_stored(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
     """Write one of our own files: safetensors with a JSON header."""
     plain = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
+    header = {**header, "sha256": weights_sha256(plain)}
     with atomic(path) as partial:
-        save_file(plain, partial, {"raysegda": json.dumps(header)})
+        try:
+            save_file(plain, partial, {"raysegda": json.dumps(header)})
+        except SafetensorError as error:
+            number = re.search(r"os error (\d+)", str(error))
+            raise OSError(number and int(number[1]), str(error), str(path)) from error
 
 
 def read_header(path: Path) -> dict[str, Any]:

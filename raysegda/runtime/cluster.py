@@ -5,6 +5,7 @@ import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 from unittest.mock import patch
 
 import ray
@@ -24,6 +25,7 @@ class Slots:
     """How the cluster is divided."""
 
     trials: int  # that run at once
+    workers: int  # per trial
     threads: int  # per worker
     gpus: float  # per worker
 
@@ -41,15 +43,21 @@ def ray_session() -> Iterator[None]:
             yield
         else:
             with _private():
-                ray.init("local", include_dashboard=False)
+                _init("local", include_dashboard=False)
                 yield
     finally:
         ray.shutdown()
 
 
+def _init(address: str, **options: Any) -> None:
+    # Ray would answer SIGTERM by exiting, where the caller may want to unwind.
+    with patch.object(ray._private.utils, "set_sigterm_handler"):
+        ray.init(address, **options)
+
+
 def _join(address: str) -> None:
     try:
-        ray.init(address)
+        _init(address)
     except ConnectionError as error:
         raise InputError(
             f"Cannot reach Ray at {address}: {error}\nFix RAY_ADDRESS, or unset it to run here."
@@ -105,6 +113,8 @@ def divide(train: TrainSettings, wanted: int, limit: int | None = None) -> Slots
     per_node = -(-trials * train.workers // len(nodes))
     threads = max(1, int(min(resources["CPU"] for resources in nodes)) // per_node)
     if not gpus:
-        return Slots(trials, threads, 0)
+        return Slots(trials, train.workers, threads, 0)
     # Rounded down, as Ray counts in ten-thousandths.
-    return Slots(trials, min(threads, MAX_THREADS_PER_GPU), 10_000 // sharing / 10_000)
+    return Slots(
+        trials, train.workers, min(threads, MAX_THREADS_PER_GPU), 10_000 // sharing / 10_000
+    )

@@ -47,9 +47,11 @@ def run_training(config: Config, out: Path, name: str | None) -> tuple[Result, R
             check_inputs([experiment])
         store = Store()
         mirror = MirroredRun(store, run, experiment)
-        if not run.result():
-            _train(mirror)
-        mirror.close()
+        try:
+            if not run.result():
+                _train(mirror)
+        finally:
+            mirror.close()
         result = run.result()
         assert result is not None
         return result, register(store, run, name, "being the final checkpoint") if name else None
@@ -57,10 +59,9 @@ def run_training(config: Config, out: Path, name: str | None) -> tuple[Result, R
 
 def _train(mirror: MirroredRun) -> None:
     # Imported late, so that a finished run returns without loading Ray.
-    from raysegda.runtime.cluster import divide
-    from raysegda.runtime.trainer import fit
-    from raysegda.runtime.watch import watched_ray
+    from raysegda.runtime.board import Leg
+    from raysegda.runtime.watch import watched_crews
 
-    run = mirror.directory
-    with watched_ray({run.path.name: mirror}, run.path):
-        fit(run, divide(mirror.experiment.config.train, 1))
+    run, train = mirror.directory, mirror.experiment.config.train
+    with watched_crews({run.path.name: mirror}, run.path, train) as (crews, _):
+        crews.train(Leg(run))

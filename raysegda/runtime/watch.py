@@ -2,12 +2,16 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from raysegda.files import write_text
-from raysegda.runtime.cluster import ray_session
+from rich.console import Console
+
+from raysegda.config.schema import TrainSettings
+from raysegda.engine.run_directory import OVER, Standing
+from raysegda.runtime.cluster import Slots, divide, ray_session
+from raysegda.runtime.crews import Crews, crews_for
 from raysegda.runtime.display import Row, progress_display
 from raysegda.runtime.output import output_to
 from raysegda.tracking.runs import MirroredRun
@@ -17,44 +21,63 @@ LOG_FILE = "ray.log"
 
 
 @contextmanager
-def watched_ray(runs: Mapping[str, MirroredRun], directory: Path) -> Iterator[None]:
-    """A Ray session in which `runs`, by display name, are followed and finally closed."""
-    with output_to(directory / LOG_FILE) as console, progress_display(console) as show:
+def watched_crews(
+    runs: Mapping[str, MirroredRun],
+    directory: Path,
+    train: TrainSettings,
+    wanted: int = 1,
+    limit: int | None = None,
+) -> Iterator[tuple[Crews, Slots]]:
+    """Workers for `runs`, which are keyed by display name and may be added to meanwhile."""
+    with output_to(directory / LOG_FILE) as console, ray_session():
+        slots = divide(train, wanted, limit)
+        # The runs are closed first: if Ray is being killed too, it may take this process along.
+        with crews_for(slots) as crews, _following(runs, console):
+            yield crews, slots
 
-        def refresh() -> None:
-            for run in runs.values():
-                try:
-                    run.sync()
-                except Exception:  # Training goes on; the next round sends what is missing.
-                    logging.getLogger(__name__).exception("Could not update MLflow")
-                if (warning := run.tags.get("warning")) and warning not in warned:
-                    warned.add(warning)
-                    console.print(warning, style="yellow", soft_wrap=True)
-            show(
-                [
-                    Row(name, run.experiment.config.train.steps, run.directory.standing())
-                    for name, run in runs.items()
-                ]
-            )
 
-        def follow() -> None:
-            while not over.wait(POLL_SECONDS):
-                refresh()
+@contextmanager
+def _following(runs: Mapping[str, MirroredRun], console: Console) -> Iterator[None]:
+    over, warned = threading.Event(), set[str]()
+    standings: dict[str, Standing] = {}
 
-        over, warned = threading.Event(), set[str]()
-        follower = threading.Thread(target=follow, daemon=True)
-        follower.start()
+    def row(name: str, run: MirroredRun) -> Row:
+        if name not in standings or standings[name].status not in OVER:
+            standings[name] = run.directory.standing()
+        return Row(name, run.experiment.config.train.steps, standings[name])
+
+    def mirror() -> None:
+        for run in list(runs.values()):
+            run.sync()
+            if (warning := run.tags.get("warning")) and warning not in warned:
+                warned.add(warning)
+                console.print(warning, style="yellow", soft_wrap=True)
+
+    def repeat(work: Callable[[], None]) -> None:
+        while not over.wait(POLL_SECONDS):
+            try:
+                work()
+            except Exception:  # Training goes on; the next round does what is missing.
+                logging.getLogger(__name__).exception("Could not follow the runs")
+
+    with progress_display(console) as show:
+
+        def display() -> None:
+            show([row(*item) for item in list(runs.items())])
+
+        # Apart, so that a slow MLflow server does not freeze the display.
+        threads = [
+            threading.Thread(target=repeat, args=(w,), daemon=True) for w in (mirror, display)
+        ]
+        for thread in threads:
+            thread.start()
         try:
-            with ray_session():
-                yield
-        except Exception as error:
-            for run in runs.values():
-                if run.directory.standing().status in ("pending", "unfinished"):
-                    write_text(run.directory.error, str(error))
-            raise
+            yield
         finally:
             over.set()
-            follower.join()
-            refresh()
+            for thread in threads:
+                thread.join()
+            display()
             for run in runs.values():
                 run.close()
+            mirror()

@@ -1,89 +1,153 @@
 """From a sweep file to finished trials, tables and a registered model."""
 
-import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 from raysegda.config.experiment import Experiment
-from raysegda.engine.run_directory import RESULT_FILE
-from raysegda.errors import InputError
-from raysegda.files import MODEL_FILE, atomic, exclusive
-from raysegda.runtime.launch import check_inputs, experiment_for
-from raysegda.sweep.directory import CHOSEN_BY, OUTPUTS, SweepDirectory, SweepState
+from raysegda.config.rules import check_combination
+from raysegda.data.dataset import Dataset
+from raysegda.engine.resolve import check_dataset, open_datasets
+from raysegda.engine.run_directory import OVER, RESULT_FILE
+from raysegda.errors import InputError, TrainingError
+from raysegda.files import MODEL_FILE, copy_file, exclusive, remove_tree
+from raysegda.runtime.launch import check_inputs
+from raysegda.sweep.campaign import Campaign, experiments_of
+from raysegda.sweep.directory import REPORTS, SweepDirectory
 from raysegda.sweep.report import write_report
-from raysegda.sweep.spec import Sweep, Trial
+from raysegda.sweep.spec import Setting, Sweep
+from raysegda.sweep.state import SweepState
 from raysegda.tracking.registry import Registration, check_name, register
-from raysegda.tracking.runs import MirroredRun, TrackedRun, code_version
+from raysegda.tracking.runs import code_version
 from raysegda.tracking.store import Store
+
+# The benchmarks' copies differ by a few frames.
+WHOLE_SHARE = 0.99
 
 
 def run_sweep(sweep: Sweep, out: Path, name: str | None) -> tuple[SweepState, Registration | None]:
     directory = SweepDirectory(out)
     if name is not None:
         check_name(name)
-    directory.check(sweep)
-    experiments = {t.name: experiment_for(t.config, directory.trial(t.name)) for t in sweep.trials}
-    _check_comparable(experiments)
+    datasets = _checked_datasets(sweep, name)
+    whole = all(len(d) >= WHOLE_SHARE * (d.manifest.official_count or 2 * len(d)) for d in datasets)
     with exclusive(directory.path):
-        over = ("finished", "stopped")
-        todo = [t for t in sweep.trials if directory.trial(t.name).standing().status not in over]
-        check_inputs([experiments[trial.name] for trial in todo])
-        store = Store()
-        parent = TrackedRun(store, directory.mlflow_run_id(), directory.path.name)
-        directory.claim(sweep, parent.id)
-        runs = {
-            trial: MirroredRun(store, directory.trial(trial), experiment, parent)
-            for trial, experiment in experiments.items()
-        }
+        sweep = directory.continued(sweep)
+        sources = [setting for setting in sweep.planned if setting.role == "source"]
+        rest = [setting for setting in sweep.planned if setting.role != "source"]
+        # With its source models trained, everything is checked before anything is changed.
+        trained = all(directory.trial(setting.trials[0].name).result() for setting in sources)
+        stages = [sweep.planned] if trained else [sources, rest]
+        first = _checked_experiments(sweep, stages[0], directory)
+        for dataset in datasets if not trained else []:
+            dataset.verify()
+        campaign = Campaign(sweep, directory, Store(), whole)
         status = "failed"
         try:
-            if todo:
-                parent.describe(sweep.space, {"code_version": code_version()})
-                parent.set_status("unfinished")
-                _tune(sweep, todo, runs, directory.path)
-            if all(run.sync().status in over for run in runs.values()):
+            _run_stages(campaign, stages, first)
+            if all(
+                mirror.directory.standing().status in OVER for mirror in campaign.mirrors.values()
+            ):
                 status = "finished"
+                remove_tree(directory.prefixes)
         except (KeyboardInterrupt, SystemExit):
             status = "interrupted"
             raise
         finally:
-            state = _conclude(directory, parent)
-            parent.set_status(status)
+            state = _conclude(campaign, status)
         if name is None or state.best is None:
             return state, None
-        return state, register(store, state.best.run, name, f"{CHOSEN_BY}, in a sweep")
+        chosen_by = f"{state.chosen_by}, in a sweep"
+        return state, register(campaign.store, state.best.run, name, chosen_by, state.criterion)
 
 
-def _check_comparable(experiments: dict[str, Experiment]) -> None:
-    validation = {experiment.fingerprints.get("data.val") for experiment in experiments.values()}
-    if None in validation or len(validation) > 1:
+def _checked_datasets(sweep: Sweep, name: str | None) -> list[Dataset]:
+    """Also those of trials that wait for a source model, and so cannot be resolved yet."""
+    everything, scored_on = {}, set()
+    for setting in sweep.planned:
+        config = setting.configs[0]
+        check_combination(config)
+        datasets = open_datasets(config)
+        everything |= {dataset.location: dataset for dataset in datasets.values()}
+        if source := sweep.source_of(config):
+            classes = open_datasets(source.configs[0])["data.source"].manifest.classes
+            for key, dataset in datasets.items():
+                check_dataset(dataset, classes, "data.source", needs_labels=key != "data.target")
+        if setting.role == "swept":
+            key = "data.val" if sweep.criterion == "miou" else "data.target"
+            if key not in datasets and (key == "data.val" or sweep.options.asha.rungs):
+                raise InputError(f"Choosing by {sweep.criterion} needs {key}. Set {key}=DIR.")
+            scored_on |= {datasets[key].manifest.fingerprint} if key in datasets else set()
+    if len(scored_on) > 1 and (name or sweep.options.asha.rungs or sweep.options.keep_models):
         raise InputError(
-            "A sweep ranks its trials by mIoU on one labelled dataset. Set data.val=DIR."
+            "The trials are scored on different data, so none is the best. Leave out --register, "
+            "`asha` and `keep_models`, or sweep one dataset at a time."
         )
+    return list(everything.values())
 
 
-def _tune(sweep: Sweep, todo: list[Trial], runs: dict[str, MirroredRun], out: Path) -> None:
-    # Imported late, so that a finished sweep returns without loading Ray.
-    from raysegda.runtime.watch import watched_ray
-    from raysegda.sweep.tuning import run_trials
-
-    labelled = {
-        " ".join([trial.name, *map(str, trial.values.values())]): runs[trial.name]
-        for trial in sweep.trials
-    }
-    with watched_ray(labelled, out):
-        run_trials(sweep, todo, {name: run.directory for name, run in runs.items()})
+def _checked_experiments(
+    sweep: Sweep, settings: list[Setting], directory: SweepDirectory
+) -> dict[str, Experiment]:
+    experiments = experiments_of(sweep, settings, directory)
+    check_inputs(
+        [e for n, e in experiments.items() if directory.trial(n).standing().status not in OVER]
+    )
+    return experiments
 
 
-def _conclude(directory: SweepDirectory, parent: TrackedRun) -> SweepState:
+def _run_stages(
+    campaign: Campaign, stages: list[list[Setting]], first: dict[str, Experiment]
+) -> None:
+    sweep, directory = campaign.sweep, campaign.directory
+    with ExitStack() as stack:
+        running = None
+        for settings in stages:
+            last, experiments = settings is stages[-1], first
+            if settings is not stages[0]:
+                _refuse_failed_sources(campaign)
+                experiments = _checked_experiments(sweep, settings, directory)
+            campaign.admit(settings, experiments)
+            if last:
+                campaign.open_proposals()
+            if not campaign.has_more():
+                continue
+            # Imported late, so that a finished sweep returns without loading Ray.
+            from raysegda.runtime.watch import watched_crews
+            from raysegda.sweep.tuning import run_jobs
+
+            if running is None:
+                axes = sweep.file.space.axes
+                campaign.parent.describe(axes, {"code_version": code_version()})
+                campaign.parent.set_status("unfinished")
+                # The whole sweep's count, so that a resumed one gives each trial the same threads.
+                wanted, train = sweep.job_count, sweep.trials[0].config.train
+                running = stack.enter_context(
+                    watched_crews(
+                        campaign.mirrors, directory.path, train, wanted, sweep.options.concurrent
+                    )
+                )
+            run_jobs(campaign, running[0], running[1].trials, last)
+
+
+def _refuse_failed_sources(campaign: Campaign) -> None:
+    for mirror in campaign.mirrors.values():
+        run = mirror.directory
+        if not run.result():
+            raise TrainingError(f"{run.path.name} failed: {run.error.read_bytes().decode()}")
+
+
+def _conclude(campaign: Campaign, status: str) -> SweepState:
+    directory, parent = campaign.directory, campaign.parent
+    for mirror in campaign.mirrors.values():
+        mirror.close()
+    parent.set_status(status)
     state = write_report(directory)
     if best := state.best:
         # The sweep's directory then serves as a MODEL.
         for file in (MODEL_FILE, RESULT_FILE):
-            with atomic(directory.path / file) as partial:
-                shutil.copyfile(best.run.path / file, partial)
-        tags = {"best_trial": best.name, "best_miou": best.standing.miou, "chosen_by": CHOSEN_BY}
-        parent.describe({}, tags)
-    for file in OUTPUTS:
-        if file not in (MODEL_FILE, RESULT_FILE):
-            parent.client.log_artifact(parent.id, str(directory.path / file))
+            copy_file(best.run.path / file, directory.path / file)
+        score = {f"best_{state.criterion}": best.score(state.criterion)}
+        parent.describe({}, {"best_trial": best.name, "chosen_by": state.chosen_by} | score)
+    for file in REPORTS:
+        parent.attach(directory.path / file)
     return state

@@ -1,177 +1,193 @@
-"""The sweep file, and the trials that it stands for."""
+"""The settings and trials that a sweep file stands for."""
 
-import itertools
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, Literal
 
-import numpy as np
-from pydantic import Field
-
-from raysegda.config.loading import (
-    Settings,
-    build,
-    field_types,
-    flatten,
-    merge,
-    read_yaml,
-    unknown_keys,
-    validate,
-)
+from raysegda.config.criteria import DEFAULT_LABEL_FREE, Criterion
+from raysegda.config.loading import Settings, build, merge
+from raysegda.config.onset import idle_steps
 from raysegda.config.rules import why_unused
 from raysegda.config.schema import Config
-from raysegda.config.types import Section
+from raysegda.config.types import AUTO
 from raysegda.errors import InputError, refuse
+from raysegda.sweep.file import MAX_TRIALS, SOURCE, VARIANT, Options, SweepFile, read_sweep
+from raysegda.sweep.space import RANDOM_BEFORE_OPTUNA
 
-MAX_TRIALS = 10_000
-BASELINE = "baseline"
+Role = Literal["swept", "baseline", "source"]
+SOURCE_VARIANT = "source model"
 NOTES = {
     "prn.threshold": "prn.threshold (τ2) acts only during warm-up, unless prn.noise_mask is off."
 }
 
 
-class Range(Section):
-    low: float
-    high: float
-    log: bool = False
-
-
-class Asha(Section):
-    """Each rung keeps the best 1/reduction. The last is at 1/reduction of the steps."""
-
-    reduction: Annotated[int, Field(ge=2, le=16)] = 2
-    rungs: Annotated[int, Field(ge=0, le=8)] = 2
-
-    def steps(self, total: int) -> list[int]:
-        return [total // self.reduction**k for k in range(self.rungs, 0, -1)]
-
-
-class Options(Section):
-    """The keys beside base, settings and space. On the command line they begin with `sweep.`."""
-
-    samples: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
-    seeds: Annotated[list[int], Field(min_length=1)] | None = None
-    search_seed: Annotated[int, Field(ge=0)] = 0
-    baseline: str | None = None
-    asha: Asha = Asha()
-    concurrent: Annotated[int, Field(ge=1)] | None = None
-
-
 @dataclass(frozen=True)
 class Trial:
     name: str
-    values: Settings  # the swept keys; empty for the baseline
     config: Config
-    rungs: list[int]  # the steps at which ASHA judges it
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A row of the table: the trials that differ only in their seed."""
+
+    name: str
+    role: Role
+    values: Settings  # of the swept keys
+    configs: list[Config]
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [Trial(trial_name(self.name, config.seed), config) for config in self.configs]
+
+
+def trial_name(setting: str, seed: int) -> str:
+    return f"{setting}-seed{seed}"
 
 
 @dataclass(frozen=True)
 class Sweep:
-    name: str
-    options: Options
-    space: dict[str, Any]
-    trials: list[Trial]
+    file: SweepFile
+    planned: list[Setting]
+    proposals: int  # further settings that Optuna chooses as the sweep runs
+
+    @property
+    def options(self) -> Options:
+        return self.file.options
+
+    @property
+    def keys(self) -> list[str]:
+        return list(self.file.space.axes)
+
+    @cached_property
+    def swept(self) -> list[Setting]:
+        return [setting for setting in self.planned if setting.role == "swept"]
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for setting in self.planned for trial in setting.trials]
+
+    @property
+    def job_count(self) -> int:
+        """How many can run at once: under ASHA, a setting's seeds take turns."""
+        jobs = sum(1 if self.rungs(setting) else len(setting.configs) for setting in self.planned)
+        return jobs + self.proposals
+
+    @property
+    def criterion(self) -> Criterion:
+        if self.options.select != AUTO:
+            return self.options.select
+        data = self.swept[0].configs[0].data
+        return "miou" if data.val or data.benchmark else DEFAULT_LABEL_FREE
 
     @property
     def notes(self) -> list[str]:
-        return [note for key, note in NOTES.items() if key in self.space]
+        notes = [*self.file.notes, *(note for key, note in NOTES.items() if key in self.keys)]
+        if self.options.asha.rungs and not any(map(self.rungs, self.swept)):
+            notes.append("ASHA stops nothing: no rung comes after the settings begin to act.")
+        return notes
+
+    def setting(self, name: str, values: Settings) -> Setting:
+        return Setting(name, "swept", values, _per_seed(self.file, self.file.settings(values)))
+
+    def source_of(self, config: Config) -> Setting | None:
+        """The stage that trains its model.init."""
+        if not (config.model.init or "").startswith(SOURCE):
+            return None
+        name, benchmark = str(config.model.init).removeprefix(SOURCE), config.data.benchmark
+        settings = self.file.source_settings(name, benchmark)
+        values = {
+            VARIANT: SOURCE_VARIANT,
+            "model.init": config.model.init,
+            "data.benchmark": benchmark,
+        }
+        title = "-".join(filter(None, ["source", name, benchmark]))
+        return Setting(title, "source", values, [build(Config, settings)])
+
+    def rungs(self, setting: Setting) -> dict[int, int]:
+        """The step of each rung that comes after warm-up, and after the swept keys begin to act."""
+        config = setting.configs[0]
+        steps = self.options.asha.steps(config.train.steps) if setting.role == "swept" else []
+        earliest = max(config.warmup_steps, self._onset)
+        return {rung: step for rung, step in enumerate(steps) if step > earliest}
+
+    @cached_property
+    def _onset(self) -> int:
+        """The idlest value of a key differs from the others once the next idlest has acted."""
+        onsets = [0]
+        for key in self.keys:
+            idle = {repr(s.values[key]): idle_steps(s.configs[0], key) for s in self.swept}
+            onsets += sorted(idle.values())[-2:-1]
+        return max(onsets)
+
+    def published(self, setting: Setting) -> dict[str, Any] | None:
+        published = self.file.layout.published
+        for figure in published.figures if published and self.file.as_published else []:
+            where = {
+                k: str(v) if k == VARIANT else v for k, v in (figure.model_extra or {}).items()
+            }
+            of_source = where.get(VARIANT) == SOURCE_VARIANT
+            if of_source == (setting.role == "source") and where.items() <= setting.values.items():
+                return {"miou": figure.miou, "iou": figure.iou}
+        return None
 
 
-def load_sweep(path: Path, overrides: Mapping[str, Any] | None = None) -> Sweep:
-    """An override of a swept key pins that key."""
-    content = read_yaml(path)
-    base, fixed, space = (content.pop(key, None) for key in ("base", "settings", "space"))
-    if base is None or not isinstance(fixed, dict | None) or not isinstance(space, dict | None):
+def load_sweep(
+    path: Path, overrides: Mapping[str, Any] | None = None, presets: Sequence[str] = ()
+) -> Sweep:
+    file = read_sweep(path, overrides or {}, presets)
+    points, proposals = _points(file)
+    empty = Sweep(file, [], proposals)
+    swept = [empty.setting(f"{number:03d}", values) for number, values in enumerate(points)]
+    sources = {s.name: s for setting in swept if (s := empty.source_of(setting.configs[0]))}
+    baseline = []
+    if file.options.baseline:
+        settings = file.settings({}) | merge([file.options.baseline], path.parent)
+        baseline = [Setting("baseline", "baseline", {}, _per_seed(file, settings))]
+    sweep = replace(empty, planned=[*sources.values(), *baseline, *swept])
+    _check(sweep)
+    return sweep
+
+
+def _per_seed(file: SweepFile, settings: Settings) -> list[Config]:
+    """Every setting has the same seeds, and so the same crops and draws: its scores are paired."""
+    seeds = dict.fromkeys(file.options.seeds or [settings.get("seed", 0)])
+    return [build(Config, settings | {"seed": seed}) for seed in seeds]
+
+
+def _points(file: SweepFile) -> tuple[list[Settings], int]:
+    options, size = file.options, file.space.size
+    if options.samples is None and (size == math.inf or options.search == "optuna"):
         raise InputError(
-            f"{path} is not a sweep file. It needs `base`, a list of presets, and may have "
-            "`settings` and `space`, each with `key: value` lines."
+            f"{file.path} has a range in `space`, or searches with Optuna. Add `samples: N`, the "
+            "number of settings to try."
         )
-    given = flatten(overrides or {})
-    own = {k.removeprefix("sweep."): given.pop(k) for k in list(given) if k.startswith("sweep.")}
-    if "seed" in given:
-        own["seeds"] = [given["seed"]]
-    options = build(Options, flatten(content) | own)
-    space = {str(key): values for key, values in (space or {}).items() if key not in given}
-    if "seed" in space:
-        raise InputError(f"{path}: list seeds under `seeds`, not in `space`.")
-    refuse(f"{path} has unknown keys:", unknown_keys(Config, [*space, *flatten(fixed or {})]))
-    shared = merge(base if isinstance(base, list) else [base], path.parent)
-    shared |= flatten(fixed or {}) | given
-
-    seeds = list(dict.fromkeys(options.seeds or [shared.get("seed", 0)]))
-    trials = []
-    if options.baseline:
-        settings = shared | merge([options.baseline], path.parent)
-        for seed in seeds:
-            config = build(Config, settings | {"seed": seed})
-            trials.append(Trial(f"{BASELINE}-seed{seed}", {}, config, []))
-    for number, values in enumerate(_points(path, space, options, MAX_TRIALS // len(seeds))):
-        for seed in seeds:
-            config = build(Config, shared | values | {"seed": seed})
-            rungs = options.asha.steps(config.train.steps)
-            trials.append(Trial(f"{number:03d}-seed{seed}", values, config, rungs))
-    _check(path, space, trials)
-    return Sweep(path.stem, options, space, trials)
-
-
-def _points(path: Path, space: Settings, options: Options, limit: int) -> list[Settings]:
-    """The whole grid, or `samples` distinct random draws."""
-    axes = {key: _axis(path, key, values) for key, values in space.items()}
-    lists = [axis for axis in axes.values() if isinstance(axis, list)]
-    size = math.prod(map(len, lists)) if len(lists) == len(axes) else math.inf
-    if size == math.inf and options.samples is None:
-        raise InputError(f"{path} has a range in `space`. Add `samples: N`, the number of draws.")
     count = min(size, options.samples or size)
-    if count > limit:
-        raise InputError(f"{path} makes over {MAX_TRIALS:,} trials. Set `samples` to fewer.")
+    if count * len(options.seeds or [0]) > MAX_TRIALS:
+        raise InputError(f"{file.path} makes over {MAX_TRIALS:,} trials. Set `samples` to fewer.")
     if count == size:
-        return [dict(zip(axes, point, strict=True)) for point in itertools.product(*lists)]
-    rng, types = np.random.default_rng(options.search_seed), field_types(Config)
-    points: dict[str, Settings] = {}
-    for _ in range(100 * int(count)):
-        point = {key: _draw(axis, types[key] is int, rng) for key, axis in axes.items()}
-        points[repr(point)] = point
-        if len(points) == count:
-            return list(points.values())
-    raise InputError(f"{path}: `space` has fewer than {count} distinct points. Lower `samples`.")
+        return file.space.grid(), 0
+    draws = file.space.draws(int(count), options.search_seed)
+    first = draws[:RANDOM_BEFORE_OPTUNA] if options.search == "optuna" else draws
+    return first, len(draws) - len(first)
 
 
-def _axis(path: Path, key: str, values: Any) -> list[Any] | Range:
-    if isinstance(values, list) and values:
-        return [value for index, value in enumerate(values) if value not in values[:index]]
-    if isinstance(values, dict):
-        axis = validate(Range, values, f"{key} of {path}")
-        if axis.low < axis.high and (axis.low > 0 or not axis.log):
-            return axis
-    raise InputError(
-        f"{path}: {key} needs a list of values, or {{low: A, high: B}} with A < B. "
-        "With `log: true`, A must be above 0."
-    )
-
-
-def _draw(axis: list[Any] | Range, whole: bool, rng: np.random.Generator) -> Any:
-    if isinstance(axis, list):
-        return axis[rng.integers(len(axis))]
-    share = rng.random()
-    linear = axis.low + share * (axis.high - axis.low)
-    value = axis.low * (axis.high / axis.low) ** share if axis.log else linear
-    return round(value) if whole else min(max(float(f"{value:.4g}"), axis.low), axis.high)
-
-
-def _check(path: Path, space: Settings, trials: list[Trial]) -> None:
-    swept = [trial for trial in trials if not trial.name.startswith(BASELINE)]
-    problems = []
-    for key in space:
-        reasons = [why_unused(trial.config, key) for trial in swept]
-        if all(reasons):
+def _check(sweep: Sweep) -> None:
+    problems, configs = [], [setting.configs[0] for setting in sweep.swept]
+    for key, axis in sweep.file.space.axes.items():
+        reasons = [why_unused(config, key) for config in configs]
+        if all(reasons) and not (isinstance(axis, list) and len(axis) == 1):
             problems.append(f"{key} has no effect, as {reasons[0]}. Remove it, or change that.")
-    for trial in swept:
-        if trial.rungs and trial.rungs[0] <= trial.config.warmup_steps:
-            problems.append(
-                f"ASHA's first rung, step {trial.rungs[0]}, is not after warm-up. "
-                "Raise train.steps, or lower sweep.asha.rungs."
-            )
-            break
-    refuse(f"{path} cannot run:", problems)
+        # Every value is checked now, also those that only a later proposal would reach.
+        for value in axis if isinstance(axis, list) and sweep.proposals else []:
+            sweep.setting("", sweep.swept[0].values | {key: value})
+    if len({trial.config.train.workers for trial in sweep.trials}) > 1:
+        problems.append("train.workers differs between trials. Set it once for all of them.")
+    if sweep.criterion != "miou" and not any(config.uses_target for config in configs):
+        problems.append("Without a target there is nothing to score. Set data.val=DIR.")
+    if sweep.criterion == "source" and not all(config.source.enabled for config in configs):
+        problems.append("`select: source` needs source data. Choose another criterion.")
+    refuse(f"{sweep.file.path} cannot run:", problems)

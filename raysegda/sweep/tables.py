@@ -1,133 +1,160 @@
-"""trials.csv, and the table of settings as Markdown, CSV and LaTeX."""
+"""The tables of a sweep, as rows of cells. formats.py writes them out."""
 
-import csv
-import io
-import re
-import statistics
-from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from raysegda.sweep.directory import CHOSEN_BY, SweepState, TrialState
+from raysegda.config.benchmarks import CITYSCAPES_CLASSES, NOT_IN_SYNTHIA
+from raysegda.config.criteria import LABEL_FREE
+from raysegda.sweep.evidence import Gap, leaders, paired_gap, rankings
+from raysegda.sweep.state import Cell, SweepState
 
-LATEX_WORDS = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "[": "{[}",
-    "]": "{]}",
-}
-LATEX_ESCAPES = str.maketrans(
-    LATEX_WORDS | {character: f"\\{character}" for character in "&%$#_{}"}
-)
+MAX_GRID_COLUMNS = 12
+GRID_MARKS = {"best": " *", "within noise": " ~"}
 
 
 @dataclass(frozen=True)
-class Setting:
-    """The trials that differ only in their seed. Only finished ones give a score."""
-
-    name: str
-    values: list[Any]
-    scores: list[float]
-    status: str
-
-    @property
-    def mean(self) -> float | None:
-        return statistics.fmean(self.scores) if self.scores else None
-
-    @property
-    def spread(self) -> float | None:
-        return statistics.stdev(self.scores) if len(self.scores) > 1 else None
-
-    @property
-    def score_text(self) -> str:
-        mean = "" if self.mean is None else f"{self.mean:.2f}"
-        return mean if self.spread is None else f"{mean} ± {self.spread:.2f}"
+class Table:
+    title: str
+    rows: list[list[str]]  # the header first
+    caption: str = ""
 
 
-def settings_of(state: SweepState) -> list[Setting]:
-    """Best first."""
-    grouped = defaultdict(list)
-    for trial in state.trials:
-        grouped[trial.name.rpartition("-")[0]].append(trial)
-    settings = [
-        Setting(
-            f"{name} ({state.baseline})" if trials[0].is_baseline else name,
-            [trials[0].values.get(key, "") for key in state.keys],
-            [t.standing.miou or 0.0 for t in trials if t.standing.status == "finished"],
-            _status(trials),
-        )
-        for name, trials in grouped.items()
+def number(value: float | None, digits: int = 2) -> str:
+    return "" if value is None else f"{value:.{digits}f}"
+
+
+def score_name(state: SweepState) -> str:
+    return "mIoU" if state.shown == "miou" else state.shown
+
+
+def varied_keys(state: SweepState) -> list[str]:
+    swept = [cell for cell in state.cells if cell.role == "swept"]
+    return [key for key in state.keys if len({str(cell.values[key]) for cell in swept}) > 1]
+
+
+def label(state: SweepState, cell: Cell) -> str:
+    values = [str(cell.values[key]) for key in varied_keys(state) if cell.role == "swept"]
+    return ", ".join(values) or cell.name
+
+
+def comparisons(state: SweepState) -> list[tuple[Cell, Gap | None, str]]:
+    """Each cell with its gap to the leading one, and the verdict on that gap."""
+    leading, compared = leaders(state), []
+    for cell in state.cells:
+        leader = leading.get(cell.data)
+        gap = None
+        if leader and leader is not cell:
+            gap = paired_gap(cell.scores(state.shown), leader.scores(state.shown))
+        compared.append((cell, gap, "best" if leader is cell else gap.verdict if gap else ""))
+    return compared
+
+
+def _score(state: SweepState, cell: Cell) -> str:
+    mean, spread = number(cell.mean(state.shown)), cell.spread(state.shown)
+    return mean if spread is None else f"{mean} ± {spread:.2f}"
+
+
+def _published(cell: Cell) -> float | None:
+    return cell.published["miou"] if cell.published else None
+
+
+def settings_table(state: SweepState) -> Table:
+    cited = ["published"] if any(cell.published for cell in state.cells) else []
+    chooser = [state.criterion] if state.criterion != state.shown else []
+    rows = [["setting", *state.keys, score_name(state), "seeds", "against the best"]]
+    rows[0] += [*chooser, *cited, "status"]
+    for cell, gap, verdict in comparisons(state):
+        values = ["" if (v := cell.values.get(key)) is None else str(v) for key in state.keys]
+        row = [cell.name, *values, _score(state, cell), str(len(cell.scores(state.shown)))]
+        row.append(f"{gap.mean:+.2f}, {verdict}" if gap else verdict)
+        row += [number(cell.mean(criterion)) for criterion in chooser]
+        rows.append([*row, *(number(_published(cell), 1) for _ in cited), cell.status])
+    caption = [
+        "Mean ± standard deviation over the finished seeds. A gap is within noise if the 95% "
+        "interval of its paired differences holds 0, which takes two seeds or more.",
+        *(f"Published figures are from {state.published_in}." for _ in cited),
+        f"Chosen by {state.chosen_by}.",
+        *state.notes,
     ]
-    return sorted(settings, key=lambda setting: 1 if setting.mean is None else -setting.mean)
+    return Table("Settings", rows, " ".join(caption))
 
 
-def _status(trials: list[TrialState]) -> str:
-    counts = Counter(
-        f"stopped at step {now.steps}" if now.status == "stopped" else now.status
-        for now in (trial.standing for trial in trials)
-    )
-    return ", ".join(text if len(counts) == 1 else f"{n} {text}" for text, n in counts.items())
+def grid_table(state: SweepState) -> Table | None:
+    """A sweep over two keys, laid out as papers do."""
+    keys = varied_keys(state)
+    if len(keys) != 2:
+        return None
+    entries = {}
+    for cell, _, verdict in comparisons(state):
+        if cell.role == "swept":
+            text, seeds = _score(state, cell), len(cell.scores(state.shown))
+            text = f"{text} ({seeds}){GRID_MARKS.get(verdict, '')}" if text else "-"
+            cited = f" [{cell.published['miou']}]" if cell.published else ""
+            entries[str(cell.values[keys[0]]), str(cell.values[keys[1]])] = text + cited
+    down, across = (list(dict.fromkeys(side)) for side in zip(*entries, strict=True))
+    if len(across) > MAX_GRID_COLUMNS or len(entries) < len(down) * len(across):
+        return None
+    rows = [[first, *(entries[first, second] for second in across)] for first in down]
+    caption = "(seeds); * best; ~ within noise of the best; [published]; - no finished run."
+    return Table(score_name(state), [[" / ".join(keys), *across], *rows], caption)
 
 
-def text_rows(state: SweepState) -> list[list[str]]:
-    """The table for people, with its header."""
+def class_table(state: SweepState) -> Table | None:
+    scored = [(cell, iou) for cell in state.cells if (iou := cell.iou())]
+    if not scored:
+        return None
+    names = list(dict.fromkeys(name for _, iou in scored for name in iou))
+    rows = [["setting", *names, "mIoU"]]
+    for cell, iou in scored:
+        title = label(state, cell)
+        rows.append([title, *(number(iou.get(n), 1) for n in names), number(cell.mean("miou"), 1)])
+        if cell.published and (figures := cell.published["iou"]):
+            skipped = NOT_IN_SYNTHIA if len(figures) < len(CITYSCAPES_CLASSES) else ()
+            listed = [name for name in CITYSCAPES_CLASSES if name not in skipped]
+            theirs = dict(zip(listed, figures, strict=False))
+            cells = [number(value, 1) for value in (*map(theirs.get, names), _published(cell))]
+            rows.append([f"{title} (published)", *cells])
+    return Table("IoU by class", rows)
+
+
+def criteria_table(state: SweepState) -> Table | None:
     rows = [
-        [s.name, *map(str, s.values), s.score_text, str(len(s.scores)), s.status]
-        for s in settings_of(state)
+        [r.criterion, number(r.correlation), r.pick, number(r.lost), str(r.count)]
+        for r in rankings(state)
     ]
-    return [["setting", *state.keys, "mIoU", "seeds", "status"], *rows]
+    header = ["criterion", "rank correlation with mIoU", "its pick", "mIoU lost", "trials"]
+    return Table("Choosing without target labels", [header, *rows]) if rows else None
 
 
-def trials_csv(state: SweepState) -> str:
+def all_tables(state: SweepState) -> list[Table]:
+    makers = grid_table, settings_table, class_table, criteria_table
+    return [table for make in makers if (table := make(state))]
+
+
+def trial_rows(state: SweepState) -> list[list[Any]]:
     """`miou` is the score after `steps`, and final only where `status` is finished."""
+    header = ["trial", "setting", *state.keys, "seed", "status", "steps", "inherited_steps", "miou"]
     rows = [
         [
-            *(trial.name, *(trial.values.get(key) for key in state.keys), trial.seed),
-            *(trial.standing.status, trial.standing.steps, trial.standing.miou),
-            trial.run.mlflow_run_id(),
+            *(trial.name, cell.name, *map(cell.values.get, state.keys), trial.seed),
+            *(trial.standing.status, trial.standing.steps, trial.inherited, trial.standing.miou),
+            *(*map(trial.score, LABEL_FREE), trial.run.mlflow_run_id()),
         ]
-        for trial in state.trials
+        for cell in state.cells
+        for trial in cell.trials
     ]
-    return _csv([["trial", *state.keys, "seed", "status", "steps", "miou", "mlflow_run_id"], *rows])
+    return [[*header, *LABEL_FREE, "mlflow_run_id"], *rows]
 
 
-def table_csv(state: SweepState) -> str:
+def setting_rows(state: SweepState) -> list[list[Any]]:
+    shown = state.shown
+    header = ["setting", *state.keys, shown, f"{shown}_sd", "seeds", "gap", "gap_margin"]
     rows = [
-        [s.name, *s.values, s.mean, s.spread, len(s.scores), s.status] for s in settings_of(state)
+        [
+            *(cell.name, *map(cell.values.get, state.keys), cell.mean(shown), cell.spread(shown)),
+            *(len(cell.scores(shown)), gap and gap.mean, gap and gap.margin, verdict),
+            *(_published(cell), cell.status),
+        ]
+        for cell, gap, verdict in comparisons(state)
     ]
-    return _csv([["setting", *state.keys, "miou", "miou_sd", "seeds", "status"], *rows])
-
-
-def table_markdown(state: SweepState) -> str:
-    header, *rows = [[_markdown(cell) for cell in row] for row in text_rows(state)]
-    lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
-    return "\n".join([*lines, "", " ".join([f"Ranked by {CHOSEN_BY}.", *state.notes]), ""])
-
-
-def table_latex(state: SweepState) -> str:
-    header, *rows = [
-        " & ".join(cell.translate(LATEX_ESCAPES) for cell in row) + r" \\"
-        for row in text_rows(state)
-    ]
-    begin = rf"\begin{{tabular}}{{{'l' * (len(state.keys) + 1)}rrl}}"
-    body = [r"\hline", header, r"\hline", *rows, r"\hline"]
-    return "\n".join([f"% Ranked by {CHOSEN_BY}.", begin, *body, r"\end{tabular}", ""])
-
-
-def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<!\w)_", r"\\\g<0>", " ".join(text.split()))
-
-
-def _csv(rows: Sequence[Sequence[Any]]) -> str:
-    def inert(cell: Any) -> Any:
-        # Spreadsheets run text that begins with one of these as a formula.
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
-
-    csv.writer(text := io.StringIO()).writerows([inert(cell) for cell in row] for row in rows)
-    return text.getvalue()
+    return [[*header, "verdict", "published", "status"], *rows]

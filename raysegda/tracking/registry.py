@@ -16,6 +16,7 @@ from mlflow.models import ModelSignature
 from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.types import Schema, TensorSpec
 
+from raysegda.config.criteria import DEFAULT_LABEL_FREE, metric_of
 from raysegda.engine.run_directory import RunDirectory
 from raysegda.errors import InputError
 from raysegda.files import MLFLOW_SCHEMES, MODEL_FILE, atomic, file_sha256
@@ -49,7 +50,9 @@ def check_name(name: str) -> None:
         )
 
 
-def register(store: Store, run: RunDirectory, name: str, chosen_by: str) -> Registration:
+def register(
+    store: Store, run: RunDirectory, name: str, chosen_by: str, criterion: str = "miou"
+) -> Registration:
     """Add the run's model as a version of `name`, unless it is one already."""
     client, result, experiment = store.client, run.result(), run.experiment()
     assert result is not None and result.mlflow_run_id is not None
@@ -68,6 +71,15 @@ def register(store: Store, run: RunDirectory, name: str, chosen_by: str) -> Regi
         }
         if result.miou is not None:
             tags |= {"miou": repr(result.miou), "val": experiment.fingerprints["data.val"]}
+        free = DEFAULT_LABEL_FREE if criterion == "miou" else criterion
+        if (score := run.final_metrics().get(metric_of(free))) is not None:
+            scored_on = (
+                experiment.fingerprints.get(f"data.{role}") for role in ("source", "target")
+            )
+            tags |= {
+                "label_free": repr(score),
+                "label_free_by": " ".join([free, *filter(None, scored_on)]),
+            }
         source = _upload(store, run, result.mlflow_run_id, experiment.classes)
         mine = client.create_model_version(name, source, result.mlflow_run_id, tags)
         versions.append(mine)
@@ -82,11 +94,12 @@ def register(store: Store, run: RunDirectory, name: str, chosen_by: str) -> Regi
 
 
 def _deserves_alias(new: ModelVersion, holder: ModelVersion, versions: list[ModelVersion]) -> bool:
-    """Scores compare only on the same validation data. No score never beats a score."""
-    if "miou" not in new.tags:
-        return "miou" not in holder.tags
-    rivals = [v for v in versions if v is not new and v.tags.get("val") == new.tags["val"]]
-    return all(float(new.tags["miou"]) > float(rival.tags["miou"]) for rival in rivals)
+    """Scores compare only on the same data. Without labels, none beats a score with labels."""
+    score, basis = ("miou", "val") if "miou" in new.tags else ("label_free", "label_free_by")
+    if score != "miou" and ("miou" in holder.tags or float(new.tags.get(score, 1)) == 0):
+        return False
+    rivals = [v for v in versions if v is not new and v.tags.get(basis) == new.tags.get(basis, "")]
+    return all(float(new.tags[score]) > float(rival.tags[score]) for rival in rivals)
 
 
 def _upload(store: Store, run: RunDirectory, run_id: str, classes: list[str]) -> str:

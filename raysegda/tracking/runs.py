@@ -14,7 +14,7 @@ from mlflow.exceptions import MlflowException
 from raysegda.config.experiment import OPERATIONAL_KEYS, Experiment
 from raysegda.config.loading import as_settings
 from raysegda.engine.collapse import collapse_warning
-from raysegda.engine.run_directory import RunDirectory, Standing, Status
+from raysegda.engine.run_directory import OVER, RunDirectory, Status
 from raysegda.tracking.store import Store, without_secrets
 
 PACKAGE = Path(__file__).parent.parent
@@ -75,9 +75,13 @@ class TrackedRun:
     def describe(self, params: Mapping[str, Any], tags: Mapping[str, Any]) -> None:
         """Parameters keep their first value, as MLflow requires. Tags take the latest."""
         new = [Param(key, _text(value)) for key, value in params.items() if key not in self._params]
+        texts = {key: _text(value) for key, value in tags.items()}
+        self.client.log_batch(self.id, params=new, tags=[RunTag(*tag) for tag in texts.items()])
         self._params |= params.keys()
-        self.tags |= {key: _text(value) for key, value in tags.items()}
-        self.client.log_batch(self.id, params=new, tags=[RunTag(k, self.tags[k]) for k in tags])
+        self.tags |= texts
+
+    def attach(self, file: Path, folder: str | None = None) -> None:
+        self.client.log_artifact(self.id, str(file), folder)
 
     def set_status(self, status: Status | str) -> None:
         if self.tags.get("raysegda.status") == status:
@@ -106,8 +110,9 @@ class MirroredRun(TrackedRun):
         super().__init__(store, directory.mlflow_run_id(), directory.path.name, parent)
         self.directory, self.experiment = directory, experiment
         directory.claim(experiment, self.id)
+        self._closed = False
         self._panels: set[Path] = set()
-        if self.tags.get("raysegda.status") in ("finished", "stopped"):
+        if self.tags.get("raysegda.status") in OVER:
             return
         settings = as_settings(experiment.config)
         tags = {f"fingerprint.{key}": value for key, value in experiment.fingerprints.items()}
@@ -115,28 +120,34 @@ class MirroredRun(TrackedRun):
             tags["init_run_id"] = experiment.init_run_id
         tags |= {key: settings[key] for key in OPERATIONAL_KEYS}
         self.describe(settings, {**tags, "code_version": code_version()})
-        self.client.log_artifact(self.id, str(directory.config))
+        self.attach(directory.config)
 
-    def sync(self) -> Standing:
+    def sync(self) -> None:
+        if self._closed or self.tags.get("raysegda.status") in OVER:
+            return
         # Read first: whatever a run wrote before it ended is then certain to be copied below.
         standing = self.directory.standing()
         if self.tags.get("raysegda.status") == standing.status != "unfinished":
-            return standing
+            return
         self._copy_metrics()
         for panel in sorted(set(self.directory.panels.glob("*.png")) - self._panels):
-            self.client.log_artifact(self.id, str(panel), "panels")
+            self.attach(panel, "panels")
             self._panels.add(panel)
         if standing.status == "finished" and self.directory.predictions.exists():
-            self.client.log_artifact(self.id, str(self.directory.predictions))
+            self.attach(self.directory.predictions)
         if standing.status == "failed":
             self.describe({}, {"error": self.directory.error.read_text(encoding="utf-8")})
+        if (inherited := self.directory.inheritance()).steps and "inherited_steps" not in self.tags:
+            origin = {"reused_from": inherited.mlflow_run_id} if inherited.whole else {}
+            self.describe({}, {"inherited_steps": inherited.steps} | origin)
         self.set_status(standing.status)
-        return standing
 
     def close(self) -> None:
         """Leave no run waiting or running once its command is over."""
-        if self.sync().status in ("pending", "unfinished"):
+        self.sync()
+        if self.tags.get("raysegda.status") in ("pending", "unfinished"):
             self.set_status("interrupted")
+        self._closed = True
 
     def _copy_metrics(self) -> None:
         logged = int(self.tags.get(LOGGED_STEP, 0))

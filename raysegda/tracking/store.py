@@ -60,6 +60,12 @@ class Store:
             return existing.experiment_id
         return self.client.create_experiment(name, self.artifacts)
 
+    def runs_url(self) -> str:
+        """A run's page is below this: on the server, or where `raysegda ui` serves by default."""
+        served = self.uri.startswith("http")
+        host = without_secrets(self.uri).rstrip("/") if served else "http://127.0.0.1:5000"
+        return f"{host}/#/experiments/{self.experiment_id}/runs"
+
     def serve_ui(self, port: int) -> int:
         """Until interrupted. Returns the server's exit status."""
         if self.uri.startswith("http"):

@@ -1,0 +1,213 @@
+"""The sweep file, with what the command line changes in it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field
+
+from raysegda.config.criteria import Criterion
+from raysegda.config.experiment import OPERATIONAL_KEYS
+from raysegda.config.loading import (
+    Settings,
+    build,
+    flatten,
+    merge,
+    read_yaml,
+    unknown_keys,
+    validate,
+)
+from raysegda.config.schema import Config
+from raysegda.config.types import AUTO, Auto, Section
+from raysegda.errors import InputError, refuse, suggestion
+from raysegda.sweep.space import Axis, Range, Space, read_axis
+
+MAX_TRIALS = 10_000
+VARIANT = "variant"
+SOURCE = "source:"  # model.init names one of the file's `sources` this way
+# These count steps of the whole run, so they shrink with it.
+SCALED_KEYS = ("tcr.interval",)
+# With only these on the command line, a trial still has the paper's setting.
+HARMLESS_KEYS = (*OPERATIONAL_KEYS, "seed", "train.precision")
+
+
+class Asha(Section):
+    """Each rung keeps the best 1/reduction. The last is at 1/reduction of the steps."""
+
+    reduction: Annotated[int, Field(ge=2, le=16)] = 2
+    rungs: Annotated[int, Field(ge=0, le=8)] = 0
+
+    def steps(self, total: int) -> list[int]:
+        return [total // self.reduction**k for k in range(self.rungs, 0, -1)]
+
+
+class Options(Section):
+    """On the command line these keys begin with `sweep.`."""
+
+    samples: Annotated[int, Field(ge=1, le=MAX_TRIALS)] | None = None
+    search: Literal["random", "optuna"] = "random"
+    search_seed: Annotated[int, Field(ge=0)] = 0
+    seeds: Annotated[list[int], Field(min_length=1)] | None = None
+    baseline: str | None = None
+    asha: Asha = Asha()
+    select: Auto[Criterion] = AUTO
+    concurrent: Annotated[int, Field(ge=1)] | None = None
+    keep_models: Annotated[int, Field(ge=1)] | None = None
+    reuse: bool = True
+
+
+class Recipe(Section):
+    base: list[str] | str = []  # noqa: RUF012
+    settings: dict[str, Any] | None = None
+
+    def presets(self, folder: Path) -> Settings:
+        return merge([self.base] if isinstance(self.base, str) else self.base, folder)
+
+    def own(self, origin: object) -> Settings:
+        settings = flatten(self.settings or {})
+        refuse(f"{origin} has unknown keys:", unknown_keys(Config, settings))
+        return settings
+
+
+class Figure(Section):
+    """A published score. Its other keys are the swept values that it belongs to."""
+
+    model_config = ConfigDict(extra="allow")
+    miou: float
+    iou: list[float] | None = None
+
+
+class Published(Section):
+    source: str
+    figures: list[Figure]
+
+
+class Layout(Recipe):
+    space: dict[str, Any] | None = None
+    variants: dict[str, Recipe] = {}  # noqa: RUF012
+    sources: dict[Annotated[str, Field(pattern=r"^[\w-]{1,40}$")], Recipe] = {}  # noqa: RUF012
+    published: Published | None = None
+
+
+@dataclass(frozen=True)
+class SweepFile:
+    path: Path
+    layout: Layout
+    options: Options
+    space: Space
+    given: Settings  # the command line's presets and settings
+    given_to_sources: Settings
+    scale: float  # the steps asked for, over the file's own
+    as_published: bool
+    notes: list[str]
+
+    def settings(self, values: Settings) -> Settings:
+        """What tells the rows apart comes last, so that no override can blur it."""
+        layout, folder = self.layout, self.path.parent
+        variant = layout.variants.get(values.get(VARIANT, ""), Recipe())
+        shared = layout.presets(folder) | layout.own(self.path) | variant.presets(folder)
+        own = _scaled(variant.own(self.path), self.scale)
+        swept = {key: value for key, value in values.items() if key != VARIANT}
+        return _scaled(shared, self.scale) | self.given | own | swept
+
+    def source_settings(self, name: str, benchmark: str | None) -> Settings:
+        sources = self.layout.sources
+        if name not in sources:
+            raise InputError(f"{self.path} has no source {name}.{suggestion(name, sources)}")
+        recipe = sources[name].presets(self.path.parent) | sources[name].own(self.path)
+        shared = {
+            k: v for k, v in self.given.items() if k.startswith(("data.", "model.", "train."))
+        }
+        return recipe | shared | {"data.benchmark": benchmark} | self.given_to_sources
+
+
+def read_sweep(path: Path, overrides: Mapping[str, Any], presets: Sequence[str]) -> SweepFile:
+    content = read_yaml(path)
+    if "base" not in content:
+        raise InputError(f"{path} is not a sweep file. It needs `base`, a list of presets.")
+    described = {key: content.pop(key) for key in Layout.model_fields if key in content}
+    if isinstance(variants := described.get("variants"), dict):
+        described["variants"] = {str(name): recipe or {} for name, recipe in variants.items()}
+    layout = validate(Layout, described, str(path))
+
+    axes = _taken(asked := dict(overrides), "space.")
+    given = flatten(asked)
+    own, for_sources = _taken(given, "sweep."), _taken(given, "sources.")
+    if for_sources and not layout.sources:
+        raise InputError(f"{path} has no `sources`. Leave out sources.{min(for_sources)}.")
+    if "seed" in given:
+        own["seeds"] = [given.pop("seed")]
+    chosen = flatten(content) | own
+    options = build(Options, ({"asha.rungs": 2} if "asha.reduction" in chosen else {}) | chosen)
+    if layout.published and options.asha.rungs:
+        raise InputError(f"{path} is a table, whose every cell is a finished run. Remove `asha`.")
+
+    notes, listed = [], dict(layout.space or {})
+    native = layout.presets(path.parent) | layout.own(path)
+    on_benchmark = native.get("data.benchmark") or "data.benchmark" in listed
+    own_data = {"data.source", "data.target"} & given.keys()
+    if on_benchmark and own_data and not {"data.root", "data.benchmark"} & given.keys():
+        given["data.benchmark"] = None
+        notes.append("On your own data, without the benchmark's sizes and class lists.")
+    default_steps = Config().train.steps
+    from_presets = merge(presets)
+    steps = (native | from_presets | given).get("train.steps", default_steps)
+    budgets = [
+        build(Config, {"train.steps": s}).train.steps
+        for s in (steps, native.get("train.steps", default_steps))
+    ]
+    scale = budgets[0] / budgets[1]
+
+    space = {
+        key: _scaled_axis(key, read_axis(str(path), key, v), scale) for key, v in listed.items()
+    }
+    if layout.variants:
+        space = {VARIANT: list(layout.variants)} | space
+    # An override of a swept key pins it, and the tables keep its column.
+    pinned = {key: [given.pop(key)] for key in list(given) if key in space}
+    space |= {k: read_axis("The command line", k, v) for k, v in (pinned | axes).items()}
+    _check_axes(path, space, layout)
+    unchanged = all(key in HARMLESS_KEYS for key in given) and axes.keys() <= {VARIANT, *listed}
+    as_published = unchanged and not presets and not for_sources
+    given = from_presets | given
+    return SweepFile(
+        path, layout, options, Space(space), given, for_sources, scale, as_published, notes
+    )
+
+
+def _taken(settings: Settings, prefix: str) -> Settings:
+    return {k.removeprefix(prefix): settings.pop(k) for k in list(settings) if k.startswith(prefix)}
+
+
+def _check_axes(path: Path, space: dict[str, Axis], layout: Layout) -> None:
+    problems = unknown_keys(Config, space.keys() - {VARIANT})
+    problems += [f"{k} changes no result. Remove it." for k in space if k in OPERATIONAL_KEYS]
+    if "seed" in space:
+        problems.append("seed: list the seeds under `seeds`.")
+    if VARIANT in space:
+        axis = space[VARIANT]
+        space[VARIANT] = names = [
+            str(name) for name in (axis if isinstance(axis, list) else [axis])
+        ]
+        known = ", ".join(layout.variants) or "none"
+        problems += [
+            f"{n} is no variant. They are: {known}." for n in names if n not in layout.variants
+        ]
+    refuse(f"The space of {path} cannot be swept:", problems)
+
+
+def _scaled(settings: Settings, scale: float) -> Settings:
+    return {key: _scaled_value(key, value, scale) for key, value in settings.items()}
+
+
+def _scaled_value(key: str, value: Any, scale: float) -> Any:
+    counts_steps = key in SCALED_KEYS and isinstance(value, int | float) and value > 0
+    return max(1, round(value * scale)) if counts_steps and scale != 1 else value
+
+
+def _scaled_axis(key: str, axis: Axis, scale: float) -> Axis:
+    if isinstance(axis, list):
+        return read_axis("", key, [_scaled_value(key, value, scale) for value in axis])
+    low, high = (_scaled_value(key, end, scale) for end in (axis.low, axis.high))
+    return Range(low=low, high=high, log=axis.log) if low < high else [low]

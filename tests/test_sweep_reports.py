@@ -1,0 +1,116 @@
+"""Tables and reports, from sweep directories that are filled in by hand."""
+
+import csv
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from helpers import claimed
+from scipy import stats
+
+from raysegda import api
+from raysegda.engine.run_directory import Record, Verdict
+from raysegda.sweep.directory import SweepDirectory
+from raysegda.sweep.evidence import paired_gap, rankings
+
+NASTY = "=<b>&_%|x$^{\\日"
+
+
+def filled(tmp_path, tiny, text, scores):
+    """`scores` has the mIoU and the label-free score of the first trials, which are finished."""
+    (tmp_path / "sweep.yaml").write_text(f"base: [prn, laptop]\nsettings: {{data.val: v}}\n{text}")
+    sweep, directory = api.plan_sweep(tmp_path / "sweep.yaml"), SweepDirectory(tmp_path / "out")
+    directory.describe(sweep, sweep.planned, {"mlflow_run_id": "p", "mlflow_url": "http://m"}, True)
+    runs = [claimed(directory.trial(trial.name).path, "prn", tiny) for trial in sweep.trials]
+    for run, (miou, free) in zip(runs, scores, strict=False):
+        metrics = {"val/miou": miou, "val/iou/road": miou + 1, "label_free/combined": free}
+        run.append(Record(1200, 0, metrics))
+        run.finish(1200, miou, {"road": miou + 1}, "sha")
+    return directory, runs
+
+
+def written(directory):
+    state = api.report(directory.path).state
+    return state, {path.name: path.read_text() for path in directory.path.glob("*.*")}
+
+
+@pytest.fixture
+def broken_off(tmp_path, tiny):
+    text = f"seeds: [0, 1]\nspace: {{model.encoder: ['{NASTY}', b, c]}}"
+    directory, runs = filled(tmp_path, tiny, text, [(40.0, 1.0), (44.0, 2.0)])
+    runs[2].append(Record(300, 0, {"val/miou": 99.0}))
+    runs[2].add_verdict(Verdict(300, 99.0, go_on=False))
+    runs[3].error.write_text("<script>broken")
+    runs[4].note_progress(77, 1.0)
+    return directory
+
+
+def test_report_of_a_broken_off_sweep_scores_only_finished_trials(broken_off):
+    state, read = written(broken_off)
+    assert state.best.name == "000-seed1"
+    trials = list(csv.DictReader(read["trials.csv"].splitlines()))
+    assert [(row["status"], row["steps"]) for row in trials] == [
+        *[("finished", "1200")] * 2,
+        *[("stopped", "300"), ("failed", "0"), ("unfinished", "77"), ("pending", "0")],
+    ]
+    table = list(csv.DictReader(read["table.csv"].splitlines()))
+    assert [row["miou"] for row in table] == ["42.0", "", ""]
+    assert float(table[0]["miou_sd"]) == pytest.approx(8**0.5)
+    assert table[0]["model.encoder"] == trials[0]["model.encoder"] == f"'{NASTY}"
+    assert r"=\<b\>\&\_%\|x\$^{\\日 | 42.00 ± 2.83 | 2" in read["table.md"]
+    assert r"=\textless{}b\textgreater{}\&\_\%\textbar{}x\$" in read["table.tex"]
+    assert NASTY not in read["report.html"]
+    assert "&lt;script&gt;broken" in read["report.html"]
+    assert "99.0" not in read["table.md"] + read["table.tex"] + read["table.csv"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles_alone_and_inside_a_document(broken_off):
+    written(broken_off)
+    paper = r"\documentclass{article}\begin{document}\input{table}After.\end{document}"
+    (broken_off.path / "paper.tex").write_text(paper)
+    for name in ("table", "paper"):
+        command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", name]
+        done = subprocess.run(command, cwd=broken_off.path, capture_output=True)
+        assert done.returncode == 0, done.stdout
+
+
+def test_grid_marks_noise_cites_the_paper_and_ranks_the_criteria(tmp_path, tiny):
+    text = """seeds: [0, 1, 2]
+space: {mic.weight: [1, 2], contrast.weight: [1, 2]}
+published: {source: a paper, figures: [{mic.weight: 2, contrast.weight: 1, miou: 71.3}]}"""
+    # Seeds differ by far more than settings. Only pairing shows that the second cell is worse.
+    mious = [30, 40, 50, 29, 39.1, 48.9, 31, 37, 50, 10, 11]
+    free = [3, 5, 8, 2, 5, 9, 4, 6, 7, 1, 1]
+    state, read = written(filled(tmp_path, tiny, text, list(zip(mious, free, strict=True)))[0])
+    assert r"| 1 | 40.00 ± 10.00 (3) \* | 39.00 ± 9.95 (3) |" in read["table.md"]
+    assert r"| 2 | 39.33 ± 9.71 (3) \~ \[71.3\] |" in read["table.md"]
+    verdicts = [row["verdict"] for row in csv.DictReader(read["table.csv"].splitlines())]
+    assert verdicts == ["best", "beyond noise", "within noise", "within noise"]
+    (ranking,) = rankings(state)
+    assert ranking.correlation == pytest.approx(stats.spearmanr(mious, free).statistic)
+    assert (ranking.pick, ranking.lost) == ("001-seed2", pytest.approx(1.1))
+    assert read["report.html"].count("data:image/png") == 4
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_noise_verdict_is_the_paired_t_test(seed):
+    rng = np.random.default_rng(seed)
+    leading = rng.normal(50, 3, 2 + seed % 4)
+    scores = leading + rng.normal(-1, 0.6, len(leading))
+    gap = paired_gap(dict(enumerate(scores)) | {99: 0}, dict(enumerate(leading)))
+    interval = stats.ttest_rel(scores, leading).confidence_interval()
+    assert (gap.mean - gap.margin, gap.mean + gap.margin) == pytest.approx(interval)
+    assert paired_gap({0: 1}, {0: 2}).verdict == "noise unknown"
+
+
+def test_label_free_choice_says_so_and_never_takes_a_collapsed_model(tmp_path, tiny):
+    text = "select: combined\nspace: {mic.weight: [1, 2]}"
+    directory, runs = filled(tmp_path, tiny, text, [(60.0, 0.0)])
+    assert written(directory)[0].best is None
+    runs[1].append(Record(1200, 0, {"val/miou": 20.0, "label_free/combined": 5.0}))
+    runs[1].finish(1200, 20.0, {}, "sha")
+    state, read = written(directory)
+    assert state.best.name == "001-seed0"
+    assert all("without target labels" in read[n] for n in ("table.md", "table.tex", "report.html"))
