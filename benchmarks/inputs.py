@@ -62,7 +62,7 @@ def write_shards(raw: Path, out: Path) -> None:
     classes = out.parent / "classes.txt"
     classes.parent.mkdir(parents=True, exist_ok=True)
     classes.write_text("\n".join(CITYSCAPES_CLASSES))
-    write_datasets([read_folder(raw, classes)], raw, str(out), lambda jobs: [j.run() for j in jobs])
+    write_datasets([read_folder(raw, classes)], raw, out, lambda jobs: [j.run() for j in jobs])
 
 
 def keep_cache_in(root: Path) -> None:

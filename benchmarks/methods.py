@@ -16,7 +16,7 @@ from raysegda.config.loading import load_config, parse_overrides
 from raysegda.engine.loop import Loop
 from raysegda.engine.resolve import resolve
 from raysegda.engine.run_directory import RunDirectory
-from raysegda.files import exclusive
+from raysegda.locks import exclusive
 
 METHODS = {
     "source-only": "source-only laptop",

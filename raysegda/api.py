@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from raysegda.errors import InputError, suggestion
 from raysegda.progress import progress_bar
+from raysegda.store_path import locate
 
 if TYPE_CHECKING:
     from raysegda.config.inference import Inference
@@ -73,7 +74,7 @@ def prepare(
         raise InputError(f"{kind} has the 19 Cityscapes classes. Leave out --classes.")
     else:
         splits = read_download(kind, root)
-    return write_datasets(splits, root, str(out), run_jobs)
+    return write_datasets(splits, root, locate(out), run_jobs)
 
 
 def train(
@@ -96,7 +97,7 @@ def train(
 
     from raysegda.runtime.launch import run_training
 
-    return TrainOutcome(*run_training(config, _local(out), register))
+    return TrainOutcome(*run_training(config, locate(out), register))
 
 
 def plan_sweep(
@@ -126,8 +127,8 @@ def sweep(
     from raysegda.sweep.directory import REPORT_FILE
     from raysegda.sweep.launch import run_sweep
 
-    state, registration = run_sweep(planned, _local(out), register)
-    return SweepOutcome(state, _local(out) / REPORT_FILE, registration)
+    state, registration = run_sweep(planned, locate(out), register)
+    return SweepOutcome(state, locate(out) / REPORT_FILE, registration)
 
 
 def report(directory: PathLike) -> SweepOutcome:
@@ -135,7 +136,7 @@ def report(directory: PathLike) -> SweepOutcome:
     from raysegda.sweep.directory import REPORT_FILE, SweepDirectory
     from raysegda.sweep.report import write_report
 
-    path = _local(directory)
+    path = locate(directory)
     return SweepOutcome(write_report(SweepDirectory(path)), path / REPORT_FILE, None)
 
 
@@ -151,7 +152,7 @@ def load_model(model: PathLike, inference: Inference | None = None) -> TrainedMo
         from raysegda.tracking.registry import fetch_weights
 
         model = fetch_weights(str(model))
-    return TrainedModel.load(_local(model), inference)
+    return TrainedModel.load(locate(model), inference)
 
 
 def evaluate(
@@ -243,5 +244,5 @@ def ui(port: int = 5000) -> int:
 
 def _local(path: PathLike) -> Path:
     if "://" in str(path):
-        raise InputError(f"{path} is a URI. Give a directory, on a shared disk for a cluster.")
+        raise InputError(f"{path} is a URI. Here it must be a local path.")
     return Path(path).expanduser()

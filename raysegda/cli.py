@@ -24,11 +24,18 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+job_app = typer.Typer(help="Follow or stop a detached job.", no_args_is_help=True)
+app.add_typer(job_app, name="job")
 
 Out = Annotated[str, typer.Option(metavar="DIR", help="Where the results go.")]
 Register = Annotated[
     str | None, typer.Option(metavar="NAME", help="Register the model in MLflow under this name.")
 ]
+Detach = Annotated[
+    bool,
+    typer.Option("--detach", help="Run as a job on the cluster whose dashboard is RAY_ADDRESS."),
+]
+Job = Annotated[str, typer.Argument(help="The id that --detach printed.")]
 Model = Annotated[
     str, typer.Argument(help="The --out of a run or sweep, models:/NAME@champion, or a checkpoint.")
 ]
@@ -87,10 +94,18 @@ def train(
     ],
     out: Out,
     register: Register = None,
+    detach: Detach = False,
 ) -> None:
     """Train one run. The same command continues it."""
     configs, overrides = _configs_and_overrides(arguments)
-    summaries.run(api.train(configs, overrides, out=out, register=register), out)
+    if detach:
+        from raysegda.config.loading import load_config
+        from raysegda.config.rules import check_combination
+
+        check_combination(load_config(configs, overrides))
+        _submit("train", configs, arguments, out, register)
+    else:
+        summaries.run(api.train(configs, overrides, out=out, register=register), out)
 
 
 @app.command()
@@ -102,6 +117,7 @@ def sweep(
     ] = None,
     out: Annotated[str | None, typer.Option(metavar="DIR", help="Where the results go.")] = None,
     register: Register = None,
+    detach: Detach = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the trials.")] = False,
 ) -> None:
     """Fill a table, or search settings with ASHA. The same command continues the sweep."""
@@ -110,6 +126,9 @@ def sweep(
         summaries.plan(api.plan_sweep(file, settings, presets))
     elif out is None:
         raise InputError("Add --out DIR, or --dry-run to list the trials.")
+    elif detach:
+        api.plan_sweep(file, settings, presets)
+        _submit("sweep", [file, *presets], arguments or [], out, register)
     else:
         _conclude(api.sweep(file, settings, presets, out=out, register=register))
 
@@ -168,6 +187,39 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     raise typer.Exit(api.ui(port))
 
 
+@job_app.command()
+def status(job: Job) -> None:
+    """Print PENDING, RUNNING, STOPPED, SUCCEEDED or FAILED."""
+    from raysegda import jobs
+
+    typer.echo(jobs.status(job))
+
+
+@job_app.command()
+def logs(job: Job) -> None:
+    """Print what the job has printed so far."""
+    from raysegda import jobs
+
+    typer.echo(jobs.logs(job), nl=False)
+
+
+@job_app.command()
+def stop(job: Job) -> None:
+    """Stop it as Ctrl-C would. The same command continues it."""
+    from raysegda import jobs
+
+    typer.echo("Stopping." if jobs.stop(job) else "It has ended already.")
+
+
+def _submit(command: str, configs: list[str], words: list[str], out: str, name: str | None) -> None:
+    from raysegda import jobs
+
+    options = ["--out", out, *(["--register", name] if name else [])]
+    job = jobs.submit(command, configs, [word for word in words if word not in configs], options)
+    typer.echo(job)
+    typer.echo(f"Follow it with: raysegda job status|logs|stop {job}", err=True)
+
+
 def _configs_and_overrides(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
     configs = [item for item in arguments if "=" not in item or os.path.isfile(item)]  # noqa: PTH113
     return configs, _overrides([item for item in arguments if item not in configs])
@@ -204,3 +256,6 @@ def main() -> None:
     except RaysegdaError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        typer.echo(f"Error: {error}\nOnce that is mended, the same command continues.", err=True)
+        sys.exit(1)

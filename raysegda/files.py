@@ -1,4 +1,4 @@
-"""Atomic writes, format versions and locked output directories."""
+"""Atomic writes and format versions, on a disk or in an object store."""
 
 import hashlib
 import json
@@ -11,20 +11,25 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from filelock import FileLock, Timeout
-
 from raysegda.errors import InputError
+from raysegda.store_path import StorePath
 
 MODEL_FILE = "model.safetensors"
 MLFLOW_SCHEMES = ("models:/", "runs:/")
+DETACHED = "RAYSEGDA_DETACHED"  # set in a Ray job, whose working directory is deleted after it
 
 
 @contextmanager
 def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
-    """Yield a temporary path that becomes `path`, whole or not at all.
+    """Yield a temporary local path that becomes `path`, whole or not at all.
 
     A durable file also survives a power cut, which costs a wait for the disk.
     """
+    if isinstance(path, StorePath):
+        with tempfile.TemporaryDirectory(prefix="raysegda-") as folder:
+            yield Path(folder, path.name)
+            path.upload(Path(folder, path.name))
+        return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:50]}.{uuid4().hex[:8]}.partial")
     try:
@@ -37,9 +42,31 @@ def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as partial:
+@contextmanager
+def on_disk(path: Path) -> Iterator[Path]:
+    """`path`, or a temporary copy of it under the same name."""
+    if not isinstance(path, StorePath):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="raysegda-") as folder:
+        path.download(Path(folder, path.name))
+        yield Path(folder, path.name)
+
+
+def write_bytes(path: Path, content: bytes, durable: bool = True) -> None:
+    if isinstance(path, StorePath):
+        path.write_bytes(content)
+        return
+    with atomic(path, durable) as partial:
         partial.write_bytes(content)
+
+
+def append_bytes(path: Path, content: bytes) -> None:
+    if isinstance(path, StorePath):
+        path.write_bytes((path.read_bytes() if path.exists() else b"") + content)
+        return
+    with path.open("ab") as file:
+        file.write(content)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -48,15 +75,36 @@ def write_text(path: Path, text: str) -> None:
 
 def copy_file(origin: Path, copy: Path) -> None:
     """As a hard link where the disk allows, so only for files that are never changed in place."""
-    with atomic(copy) as partial:
+    with on_disk(origin) as local, atomic(copy) as partial:
         try:
-            partial.hardlink_to(origin)
+            partial.hardlink_to(local)
         except OSError:
-            shutil.copyfile(origin, partial)
+            shutil.copyfile(local, partial)
 
 
 def remove_tree(folder: Path) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
+    if isinstance(folder, StorePath):
+        folder.remove_tree()
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def file_sizes(folder: Path) -> dict[str, int]:
+    """By name. Empty if there is no such folder."""
+    if isinstance(folder, StorePath):
+        return {entry.base_name: entry.size for entry in folder.entries() if entry.is_file}
+    return {path.name: path.stat().st_size for path in folder.glob("*") if path.is_file()}
+
+
+def file_stamp(path: Path) -> str:
+    """Changes when the file does, and is far quicker than its checksum."""
+    if isinstance(path, StorePath):
+        if not (info := path.info()).is_file:
+            raise FileNotFoundError(str(path))
+        facts = str(path), info.size, info.mtime_ns
+    else:
+        facts = str(path), path.stat().st_size, path.stat().st_ctime_ns
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -71,7 +119,7 @@ def read_json(path: Path) -> Any:
 
 
 def file_sha256(path: Path) -> str:
-    with path.open("rb") as file:
+    with on_disk(path) as local, local.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
@@ -103,21 +151,3 @@ def make_directory(directory: Path) -> None:
         raise InputError(
             f"Cannot write to {directory}: {error.strerror}. Choose another output directory."
         ) from error
-
-
-@contextmanager
-def exclusive(directory: Path) -> Iterator[None]:
-    """Create `directory` and keep other commands out of it."""
-    make_directory(directory)
-    lock = FileLock(directory / ".lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(
-            f"{directory} is in use by another raysegda command. "
-            "Wait for it, or choose another output directory."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()

@@ -1,7 +1,6 @@
 """Each fast path against its plain form, and what a GPU needs of the step."""
 
 from copy import deepcopy
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ from helpers import CPU, claimed, failing_at, learner_and_plan, take_steps, trai
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from raysegda import cache
 from raysegda.config.schema import TrainSettings
 from raysegda.data import frames
 from raysegda.data.dataset import Dataset
@@ -20,7 +20,7 @@ from raysegda.engine.acceleration import blocks
 from raysegda.engine.loop import Loop
 from raysegda.models.heads import ContextFusion
 from raysegda.models.layers import dilated_depthwise, resize
-from raysegda.runtime import cluster
+from raysegda.runtime.capacity import divide
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -171,9 +171,9 @@ def test_frame_cache_is_keyed_survives_damage_and_leaves_room(tiny, tmp_path, mo
                 assert np.array_equal(cached.label(1), fit_mask(dataset.label(1), box))
         return sorted(tmp_path.rglob("1.*"))
 
-    monkeypatch.setattr(frames, "MIN_FREE_BYTES", 2**62)
+    monkeypatch.setattr(cache, "MIN_FREE_BYTES", 2**62)
     assert check() == []
-    monkeypatch.setattr(frames, "MIN_FREE_BYTES", 0)
+    monkeypatch.setattr(cache, "MIN_FREE_BYTES", 0)
     files = check()
     assert len(files) == len(check()) == 8
     files[0].write_bytes(b"")
@@ -187,10 +187,7 @@ def test_frame_cache_is_keyed_survives_damage_and_leaves_room(tiny, tmp_path, mo
     ("workers", "concurrent", "expected"),
     [(1, None, (2, 1)), (1, 6, (6, 0.3333)), (1, 3, (3, 0.5)), (2, 6, (1, 1))],
 )
-def test_trials_share_gpus_only_when_asked(workers, concurrent, expected, monkeypatch):
-    node = {"CPU": 16, "GPU": 2}
-    nodes = [{"Alive": True, "Resources": node}]
-    described = SimpleNamespace(cluster_resources=lambda: node, nodes=lambda: nodes)
-    monkeypatch.setattr(cluster, "ray", described)
-    slots = cluster.divide(TrainSettings(workers=workers), 12, concurrent)
+def test_trials_share_gpus_only_when_asked(workers, concurrent, expected):
+    nodes = [{"CPU": 1}, {"CPU": 16, "GPU": 2}]
+    slots = divide(nodes, TrainSettings(workers=workers), 12, concurrent)
     assert (slots.trials, slots.gpus) == expected

@@ -17,7 +17,7 @@ from raysegda.data.classes import read_classes
 from raysegda.data.dataset import Dataset
 from raysegda.data.overview import overview
 from raysegda.errors import InputError
-from raysegda.files import exclusive
+from raysegda.locks import exclusive
 from raysegda.runtime import preparing
 
 RNG = np.random.default_rng(0)

@@ -56,7 +56,7 @@ def test_asha_judges_the_mean_of_the_seeds_and_remembers_after_a_restart(tmp_pat
 @pytest.mark.parametrize(
     ("presets", "fixed", "key", "values", "inherited"),
     [
-        ("dtst", {}, "tcr.interval", [2, 3, 5], [0, 2, 3]),
+        ("dtst", {"teacher.max_interval": 1}, "tcr.interval", [2, 3, 5], [0, 2, 3]),
         ("dtst", {"tcr.keep": 0}, "teacher.max_interval", [5, 3], [0, 2]),
         ("dacs", {"teacher.update": "interval"}, "teacher.interval", [4, 6], [0, 3]),
         ("dacs", {}, "teacher.momentum", [0.76, 0.99], [0, 2]),
@@ -68,7 +68,11 @@ def test_asha_judges_the_mean_of_the_seeds_and_remembers_after_a_restart(tmp_pat
 def test_forked_runs_end_with_the_weights_of_separate_ones(
     presets, fixed, key, values, inherited, tiny, from_source, tmp_path
 ):
-    settings = (from_source if presets == "dtst" else tiny) | fixed | {"train.steps": 7}
+    settings = (
+        (from_source if presets == "dtst" else tiny)
+        | fixed
+        | {"train.steps": 7, "pseudo.threshold": 0}
+    )
     runs = {str(v): claimed(tmp_path / str(v), presets, settings | {key: v}) for v in values}
     prefixes = sharing.shared_prefixes({n: run.experiment() for n, run in runs.items()}, [key])
     for name, run in runs.items():

@@ -14,6 +14,7 @@ OPERATIONAL_KEYS = (
     "data.root",
     "train.workers",
     "train.threads",
+    "train.deterministic",
     "train.recompute",
     "train.compile",
     "train.checkpoint_every",

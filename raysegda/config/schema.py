@@ -90,6 +90,7 @@ class TrainSettings(Section):
     workers: Annotated[int, Field(ge=1, le=1024)] = 1
     groups: Auto[Annotated[int, Field(ge=1, le=1024)]] = AUTO
     precision: Precision = "auto"
+    deterministic: bool = False
     recompute: bool = False
     compile: Literal[False, True, "graphs"] = False
     threads: Count | None = None

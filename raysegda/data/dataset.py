@@ -1,9 +1,10 @@
 """Reading a prepared dataset. docs/formats.md describes what is on disk."""
 
-import hashlib
+import os
 import threading
 from bisect import bisect_right
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from json import loads
@@ -12,12 +13,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from raysegda.cache import cache_root, cached_place, fetched, has_room
 from raysegda.data.images import decode_image, open_upright
 from raysegda.errors import InputError, refuse
-from raysegda.files import check_version
-from raysegda.storage import Folder
+from raysegda.files import check_version, file_sha256, file_stamp, write_bytes
+from raysegda.store_path import StorePath, locate
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -30,7 +32,7 @@ class StoredFile(BaseModel):
     file: str
     rows: int
     bytes: int
-    sha256: str
+    sha256: str = Field(pattern="^[0-9a-f]{64}$")
 
 
 class Manifest(BaseModel):
@@ -52,9 +54,11 @@ class Dataset:
     """Random access to the rows of a directory or URI of shards."""
 
     def __init__(self, location: str | Path, manifest: Manifest | None = None) -> None:
-        self._folder = Folder(location)
-        self.location = self._folder.location
+        self.path = locate(location)
+        self.location = str(self.path)
         self.manifest = manifest or self._read_manifest()
+        # A dataset that is being written is read only for its contact sheet.
+        self._is_cached_on_read = manifest is None
         self._starts = [0, *accumulate(shard.rows for shard in self.manifest.shards)]
         self._reading = threading.Lock()  # A ParquetFile serves one thread at a time.
         self._shard = lru_cache(OPEN_SHARDS)(self._open_shard)
@@ -62,10 +66,10 @@ class Dataset:
     def _read_manifest(self) -> Manifest:
         origin = f"{self.location}/{MANIFEST}"
         try:
-            content = dict(loads(self._folder.read(MANIFEST)))
+            content = dict(loads((self.path / MANIFEST).read_bytes()))
             check_version(content, FORMAT_VERSION, origin)
             return Manifest.model_validate(content)
-        except FileNotFoundError as error:
+        except (FileNotFoundError, NotADirectoryError) as error:
             raise InputError(
                 f"{self.location} is not a whole prepared dataset: it has no {MANIFEST}. Check the "
                 "path, which ends in the split if there are several, or run `raysegda prepare`."
@@ -90,7 +94,7 @@ class Dataset:
         stored = self.manifest.index
         if self._problem(stored):
             self.verify()
-        return pa.ipc.open_file(self._folder.read(stored.file)).read_all()
+        return pa.ipc.open_file((self.path / stored.file).read_bytes()).read_all()
 
     def class_pixels_per_image(self) -> np.ndarray:
         counts = self.index["class_pixels"].combine_chunks().flatten()
@@ -107,21 +111,34 @@ class Dataset:
         refuse(heading, self.problems())
 
     def problems(self) -> list[str]:
-        """Compare every file with its checksum in the manifest."""
-        with ThreadPoolExecutor() as pool:
+        """Compare every file with its checksum in the manifest, once per machine and change."""
+        with ThreadPoolExecutor(4) as pool:
             problems = pool.map(self._problem, [self.manifest.index, *self.manifest.shards])
         return [problem for problem in problems if problem]
 
     def _problem(self, stored: StoredFile) -> str | None:
+        path = self.path / stored.file
         try:
-            with self._folder.open(stored.file) as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            receipt = cache_root() / "verified" / f"{file_stamp(path)}-{stored.sha256[:16]}"
+            if os.path.exists(receipt):  # noqa: PTH110
+                return None
+            if file_sha256(path) != stored.sha256:
+                return f"{stored.file} is damaged"
         except OSError:
             return f"{stored.file} is missing"
-        return None if digest == stored.sha256 else f"{stored.file} is damaged"
+        if has_room():
+            with suppress(OSError):
+                write_bytes(receipt, b"", durable=False)
+        return None
 
     def _open_shard(self, number: int) -> pq.ParquetFile:
-        return pq.ParquetFile(self._folder.open(self.manifest.shards[number].file))
+        """From an object store, through this machine's copy if there is room for one."""
+        path = self.path / self.manifest.shards[number].file
+        if isinstance(path, StorePath) and not (
+            self._is_cached_on_read and (has_room() or cached_place(path).exists())
+        ):
+            return pq.ParquetFile(path.call(lambda fs, key: fs.open_input_file(key)))
+        return pq.ParquetFile(fetched(path))
 
     def cell(self, row: int, column: str) -> bytes:
         """The file in the column `image` or `label`."""

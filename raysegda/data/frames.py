@@ -1,30 +1,22 @@
 """Frames at training size, cached losslessly on each machine as they are first read."""
 
 import hashlib
-import os
-import shutil
 import struct
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
+from raysegda.cache import cache_root, has_room
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import Box, fit_image, fit_mask
-from raysegda.files import atomic
+from raysegda.files import write_bytes
 
 VERSION = 1
 HEADER = struct.Struct("<4I")  # height, width, channels, checksum of the rest
-MIN_FREE_BYTES = 10 * 2**30
 ZSTD = pa.Codec("zstd", 1)
-
-
-def cache_root() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "raysegda")
-    return Path(os.environ.get("RAYSEGDA_CACHE") or default).expanduser()
 
 
 def pack(frame: np.ndarray) -> bytes:
@@ -73,9 +65,7 @@ class Frames:
         with suppress(OSError, ValueError, struct.error):
             return unpack(path.read_bytes())
         frame = make()
-        with suppress(OSError):
-            cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
-            if shutil.disk_usage(cache_root()).free > MIN_FREE_BYTES:
-                with atomic(path, durable=False) as partial:
-                    partial.write_bytes(pack(frame))
+        if has_room():
+            with suppress(OSError):
+                write_bytes(path, pack(frame), durable=False)
         return frame

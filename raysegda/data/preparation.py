@@ -17,7 +17,9 @@ from raysegda.data.samples import Remarks, Split
 from raysegda.data.shards import INDEX_SCHEMA, RECEIPTS, Receipt, ShardJob, shard_jobs
 from raysegda.data.sheets import contact_sheet
 from raysegda.errors import InputError, refuse
-from raysegda.storage import Folder, below
+from raysegda.files import file_sizes, remove_tree, write_bytes
+from raysegda.locks import exclusive
+from raysegda.store_path import StorePath
 
 CONTACT_SHEET = "contact_sheet.png"
 UNUSABLE = "These files cannot be used. Fix them and repeat the command, which keeps its progress:"
@@ -27,14 +29,14 @@ SHARD_NAME = re.compile(r"shard-\d+\.parquet|\.shard-.*\.partial")
 Runner = Callable[[Sequence[ShardJob]], Iterable[Receipt]]
 
 
-def write_datasets(splits: list[Split], src: Path, out: str, run: Runner) -> dict[str, Dataset]:
+def write_datasets(splits: list[Split], src: Path, out: Path, run: Runner) -> dict[str, Dataset]:
     """Write each split, and each of its conditions inside it, as a dataset.
 
     Shards from an interrupted call are kept. A different dataset in `out` is left as it is.
     """
     _refuse_writing_into(src, splits, out)
-    with Folder(out).exclusive():
-        parts = {split.name: _parts(split, below(out, split.name)) for split in splits}
+    with exclusive(out):
+        parts = {split.name: _parts(split, out / split.name) for split in splits}
         everything = [part for own in parts.values() for part in own]
         unusable = [problem for split in splits for problem in split.problems]
         # A damaged dataset is written again, but only once its content is known to be the same.
@@ -49,8 +51,8 @@ def write_datasets(splits: list[Split], src: Path, out: str, run: Runner) -> dic
             part.finish()
         for split in splits:
             if split.samples[0].condition:
-                _join(split, Folder(below(out, split.name)), parts[split.name])
-    return {split.name: Dataset(below(out, split.name)) for split in splits}
+                _join(split, out / split.name, parts[split.name])
+    return {split.name: Dataset(out / split.name) for split in splits}
 
 
 def _run(parts: list["_Part"], run: Runner) -> list[str]:
@@ -61,7 +63,7 @@ def _run(parts: list["_Part"], run: Runner) -> list[str]:
     return [problem for part in parts for r in part.ordered() for problem in r.problems]
 
 
-def _refuse_writing_into(src: Path, splits: list[Split], out: str) -> None:
+def _refuse_writing_into(src: Path, splits: list[Split], out: Path) -> None:
     tops = {
         file.path.relative_to(src).parts[:-1][:1]
         for split in splits
@@ -71,38 +73,40 @@ def _refuse_writing_into(src: Path, splits: list[Split], out: str) -> None:
     }
     sources = [src.joinpath(*top).resolve() for top in tops]
     for split in splits:
-        path = Folder(below(out, split.name)).local
-        if path and (path == src.resolve() or any(map(path.is_relative_to, sources))):
+        path = out / split.name
+        if not isinstance(path, StorePath) and (
+            path == src.resolve() or any(map(path.is_relative_to, sources))
+        ):
             raise InputError(f"{path} is among the source files. Choose an OUT beside {src}.")
 
 
-def _parts(split: Split, location: str) -> list["_Part"]:
+def _parts(split: Split, location: Path) -> list["_Part"]:
     conditions = [(c, list(own)) for c, own in groupby(split.samples, lambda s: s.condition)]
     if not conditions or not conditions[0][0]:
         return [_Part(split, location)]
-    joined = _existing(Folder(location))
+    joined = _existing(location)
     if joined and list(joined.manifest.conditions or []) != [name for name, _ in conditions]:
         raise _different(location)
     return [
-        _Part(Split(name, own, split.classes, f"{split.title} {name}"), below(location, name))
+        _Part(Split(name, own, split.classes, f"{split.title} {name}"), location / name)
         for name, own in conditions
     ]
 
 
-def _existing(folder: Folder) -> Dataset | None:
-    return Dataset(folder.location) if MANIFEST in folder.sizes() else None
+def _existing(folder: Path) -> Dataset | None:
+    return Dataset(folder) if (folder / MANIFEST).exists() else None
 
 
-def _different(location: str) -> InputError:
+def _different(location: Path) -> InputError:
     return InputError(f"{location} holds a different dataset. Remove it, or choose another OUT.")
 
 
 class _Part:
     """A dataset with shards of its own: a split, or one condition of it."""
 
-    def __init__(self, split: Split, location: str) -> None:
-        self.split, self.folder = split, Folder(location)
-        self.jobs = shard_jobs(self.folder.location, split.samples, len(split.classes))
+    def __init__(self, split: Split, location: Path) -> None:
+        self.split, self.folder = split, location
+        self.jobs = shard_jobs(self.folder, split.samples, len(split.classes))
         self.stamp = _digest([split.classes, *(job.stamp for job in self.jobs)])
         self.receipts: dict[int, Receipt] = {}
         self.existing = _existing(self.folder)
@@ -112,18 +116,22 @@ class _Part:
             if manifest.classes != split.classes or manifest.count > len(split.samples):
                 raise _different(location)
             self.done = manifest.source_stamp == self.stamp and not self.existing.problems()
-        elif any(map(SHARD_NAME.match, self.folder.sizes())) and not self.folder.sizes(RECEIPTS):
+        elif any(map(SHARD_NAME.match, file_sizes(self.folder))) and not file_sizes(
+            self.folder / RECEIPTS
+        ):
             raise _different(location)
 
     def begin(self) -> list[ShardJob]:
         """The jobs that are left."""
         if self.existing:
             return [replace(job, dry=True) for job in self.jobs]
-        self.folder.write(f"{RECEIPTS}/README", b"Repeat `raysegda prepare` to finish this.\n")
-        sizes = self.folder.sizes()
+        write_bytes(
+            self.folder / RECEIPTS / "README", b"Repeat `raysegda prepare` to finish this.\n"
+        )
+        sizes = file_sizes(self.folder)
         if MANIFEST in sizes:
-            self.folder.remove(MANIFEST)
-        earlier = {job.number: job.earlier_receipt(self.folder, sizes) for job in self.jobs}
+            (self.folder / MANIFEST).unlink()
+        earlier = {job.number: job.earlier_receipt(sizes) for job in self.jobs}
         self.receipts = {number: receipt for number, receipt in earlier.items() if receipt}
         return [job for job in self.jobs if job.number not in self.receipts]
 
@@ -137,33 +145,33 @@ class _Part:
     def compare(self) -> None:
         assert self.existing is not None
         if self.existing.manifest.fingerprint != self._fingerprint():
-            raise _different(self.folder.location)
+            raise _different(self.folder)
         self.done = not self.existing.problems()
         self.existing = None
 
     def finish(self) -> None:
-        receipts, sizes = self.ordered(), self.folder.sizes()
+        receipts, sizes = self.ordered(), file_sizes(self.folder)
         shards = [receipt.stored for receipt in receipts if receipt.stored]
         if any(sizes.get(shard.file) != shard.bytes for shard in shards):
             raise InputError(
                 f"The cluster's nodes wrote shards that this machine cannot see at "
-                f"{self.folder.location}. Choose an OUT on a shared disk or in an object store."
+                f"{self.folder}. Choose an OUT on a shared disk or in an object store."
             )
         for name in sizes.keys() - {shard.file for shard in shards}:
             if SHARD_NAME.fullmatch(name):
-                self.folder.remove(name)
+                (self.folder / name).unlink()
         index = pa.Table.from_pylist([row for r in receipts for row in r.index], INDEX_SCHEMA)
         if not len(index):
-            raise InputError(f"No image is left for {self.folder.location}. Check the download.")
+            raise InputError(f"No image is left for {self.folder}. Check the download.")
         remarks = _merged([self.split.remarks, *(receipt.remarks for receipt in receipts)])
         own = {"fingerprint": self._fingerprint(), "source_stamp": self.stamp, "remarks": remarks}
         _publish(self.split, self.folder, index, shards, own)
-        self.folder.remove_folder(RECEIPTS)
+        remove_tree(self.folder / RECEIPTS)
 
 
-def _join(split: Split, folder: Folder, parts: list[_Part]) -> None:
+def _join(split: Split, folder: Path, parts: list[_Part]) -> None:
     """A split's manifest lists its conditions' shards, so that they are stored once."""
-    datasets = {part.split.name: Dataset(part.folder.location) for part in parts}
+    datasets = {part.split.name: Dataset(part.folder) for part in parts}
     manifests = [dataset.manifest for dataset in datasets.values()]
     shards = [
         shard.model_copy(update={"file": f"{condition}/{shard.file}"})
@@ -180,12 +188,12 @@ def _join(split: Split, folder: Folder, parts: list[_Part]) -> None:
 
 
 def _publish(
-    split: Split, folder: Folder, index: pa.Table, shards: list[StoredFile], own: dict[str, Any]
+    split: Split, folder: Path, index: pa.Table, shards: list[StoredFile], own: dict[str, Any]
 ) -> None:
     with pa.ipc.new_file(buffer := pa.BufferOutputStream(), INDEX_SCHEMA) as writer:
         writer.write_table(index)
     content = buffer.getvalue().to_pybytes()
-    folder.write(INDEX, content)
+    write_bytes(folder / INDEX, content)
     sha256 = hashlib.sha256(content).hexdigest()
     counts = index["class_pixels"].drop_null().to_pylist()
     manifest = Manifest(
@@ -198,8 +206,8 @@ def _publish(
         shards=shards,
         **own,
     )
-    folder.write(CONTACT_SHEET, contact_sheet(Dataset(folder.location, manifest)))
-    folder.write(MANIFEST, manifest.model_dump_json(indent=2, exclude_none=True).encode())
+    write_bytes(folder / CONTACT_SHEET, contact_sheet(Dataset(folder, manifest)))
+    write_bytes(folder / MANIFEST, manifest.model_dump_json(indent=2, exclude_none=True).encode())
 
 
 def _merged(several: Iterable[Remarks]) -> Remarks:

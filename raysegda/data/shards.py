@@ -1,10 +1,10 @@
 """Writing one Parquet shard, with a receipt from which an interrupted `prepare` continues."""
 
 import hashlib
-import io
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -16,7 +16,7 @@ from raysegda.data.images import encode_png, open_photo, resize_mask
 from raysegda.data.masks import value_counts
 from raysegda.data.samples import Remarks, Sample
 from raysegda.errors import InputError
-from raysegda.storage import Folder
+from raysegda.files import atomic, file_sha256, write_bytes
 
 SHARD_BYTES = 128 * 2**20
 SHARD_ROWS = 128
@@ -48,7 +48,7 @@ class Receipt(BaseModel):
 
 @dataclass(frozen=True)
 class ShardJob:
-    location: str
+    folder: Path
     number: int
     samples: list[Sample]
     class_count: int
@@ -63,23 +63,37 @@ class ShardJob:
         """Changes with any of the files or their meaning."""
         return hashlib.sha256(repr((self.samples, self.class_count)).encode()).hexdigest()
 
-    def earlier_receipt(self, folder: Folder, sizes: dict[str, int]) -> Receipt | None:
+    @property
+    def _receipt_file(self) -> Path:
+        return self.folder / RECEIPTS / f"{self.file}.json"
+
+    def earlier_receipt(self, sizes: dict[str, int]) -> Receipt | None:
         with suppress(OSError, ValueError):
-            receipt = Receipt.model_validate_json(folder.read(f"{RECEIPTS}/{self.file}.json"))
+            receipt = Receipt.model_validate_json(self._receipt_file.read_bytes())
             whole = receipt.stored and receipt.stored.bytes == sizes.get(self.file)
             return receipt if whole and receipt.stamp == self.stamp else None
         return None
 
     def run(self) -> Receipt:
-        folder, receipt = Folder(self.location), Receipt(stamp=self.stamp)
-        with (
-            nullcontext(pa.MockOutputStream()) if self.dry else folder.create(self.file) as file,
-            _Hashed(file) as sink,
-            # A row group per image makes a random read cost one image, and each is compressed.
-            pq.ParquetWriter(
-                sink, SHARD_SCHEMA, compression="none", use_dictionary=False, write_statistics=False
-            ) as writer,
-        ):
+        receipt = Receipt(stamp=self.stamp)
+        if self.dry:
+            self._write(pa.MockOutputStream(), receipt)
+            return receipt
+        with atomic(self.folder / self.file) as partial:
+            self._write(str(partial), receipt)
+            size, sha256 = partial.stat().st_size, file_sha256(partial)
+        receipt.stored = StoredFile(
+            file=self.file, rows=len(receipt.index), bytes=size, sha256=sha256
+        )
+        if not receipt.problems:
+            write_bytes(self._receipt_file, receipt.model_dump_json().encode())
+        return receipt
+
+    def _write(self, sink: Any, receipt: Receipt) -> None:
+        # A row group per image makes a random read cost one image, and each is compressed already.
+        with pq.ParquetWriter(
+            sink, SHARD_SCHEMA, compression="none", use_dictionary=False, write_statistics=False
+        ) as writer:
             for sample in self.samples:
                 try:
                     if row := self._row(sample, receipt):
@@ -87,12 +101,6 @@ class ShardJob:
                         receipt.index.append({key: row.get(key) for key in INDEX_SCHEMA.names})
                 except InputError as error:
                     receipt.problems.append(str(error))
-        receipt.stored = StoredFile(
-            file=self.file, rows=len(receipt.index), bytes=sink.size, sha256=sink.hash.hexdigest()
-        )
-        if not self.dry and not receipt.problems:
-            folder.write(f"{RECEIPTS}/{self.file}.json", receipt.model_dump_json().encode())
-        return receipt
 
     def _row(self, sample: Sample, receipt: Receipt) -> dict[str, Any] | None:
         """The image stays the file it was, which is lossless and no larger."""
@@ -127,23 +135,8 @@ class ShardJob:
         return row
 
 
-class _Hashed(io.RawIOBase):
-    """Hashes what passes through, so that a shard need not be fetched back from its store."""
-
-    def __init__(self, file: pa.NativeFile) -> None:
-        self.file, self.hash, self.size = file, hashlib.sha256(), 0
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        self.hash.update(data)
-        self.size += len(data)
-        return self.file.write(data)
-
-
-def shard_jobs(location: str, samples: Sequence[Sample], class_count: int) -> list[ShardJob]:
-    return [ShardJob(location, n, batch, class_count) for n, batch in enumerate(_batches(samples))]
+def shard_jobs(folder: Path, samples: Sequence[Sample], class_count: int) -> list[ShardJob]:
+    return [ShardJob(folder, n, batch, class_count) for n, batch in enumerate(_batches(samples))]
 
 
 def _batches(samples: Sequence[Sample]) -> Iterator[list[Sample]]:

@@ -9,7 +9,7 @@ import torch
 from raysegda.engine.learner import Learner
 from raysegda.engine.run_directory import RunDirectory
 from raysegda.errors import InputError, TrainingError
-from raysegda.files import check_version
+from raysegda.files import check_version, on_disk
 from raysegda.models.weights import (
     Tensors,
     load_exactly,
@@ -56,7 +56,8 @@ def restore_checkpoint(learner: Learner, run: RunDirectory) -> int:
 
 def _read_whole(path: Path) -> tuple[dict[str, Any], Tensors] | None:
     try:
-        header, tensors = read_header(path), read_tensors(path)
+        with on_disk(path) as local:
+            header, tensors = read_header(local), read_tensors(local)
     except InputError:
         return None
     newer = header.get("format_version", FORMAT_VERSION) != FORMAT_VERSION

@@ -1,7 +1,7 @@
 """The one training step that every method shares."""
 
+import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import cast
 
 import torch
@@ -31,6 +31,7 @@ from raysegda.parts.feature_distance import FeatureDistance
 from raysegda.parts.pixels import view_loss
 from raysegda.parts.tcr import Tcr
 from raysegda.seeding import generator
+from raysegda.store_path import locate
 
 
 def initial_student(config: Config, class_count: int) -> Segmenter:
@@ -38,7 +39,7 @@ def initial_student(config: Config, class_count: int) -> Segmenter:
     seed_torch(generator(config.seed, 0, 0, "init student"))
     student = build_network(settings, class_count, not settings.init and settings.pretrained)
     if settings.init:
-        tensors = read_model(Path(settings.init)).tensors
+        tensors = read_model(locate(settings.init)).tensors
         load_exactly(student, tensors, f"model.init ({settings.init})")
     if settings.frozen_norm:
         student.freeze_norms()
@@ -69,6 +70,9 @@ class Learner(nn.Module):
 
     def _accelerate(self) -> None:
         train = self.config.train
+        if train.deterministic or torch.are_deterministic_algorithms_enabled():
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.use_deterministic_algorithms(train.deterministic)
         if self.device.type == "cpu":
             keep_freed_memory()
         if train.recompute:

@@ -53,13 +53,16 @@ class Loop:
         end = self.config.train.steps
         until = end if until is None else until
         start = restore_checkpoint(self.learner, self.run)
+        # Every worker has chosen its checkpoint before a damaged one is removed.
+        distributed.gather([start])
         if self.writes:
             self.run.rewind(start)
             self.run.note_progress(start, None)
         for step, batch in self._batches(start, until):
             self.meter.add(step, self.learner.step(step, batch))
             if self.pace.tick() and self.writes:
-                self.run.note_progress(step + 1, self.pace.rate)
+                with self.pace.spending("saving"):
+                    self.run.note_progress(step + 1, self.pace.rate)
             pausing = step + 1 == until
             self._after(step + 1, pausing, pausing and (evaluated or until == end))
         if until == end:

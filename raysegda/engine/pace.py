@@ -13,7 +13,7 @@ import torch
 T = TypeVar("T")
 
 PREFIX = "speed/"
-PROGRESS_SECONDS = 1.0
+PROGRESS_SECONDS = 2.0
 
 
 def peak_bytes(device: torch.device) -> int:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from raysegda.cache import fetched
 from raysegda.config.benchmarks import BENCHMARKS
 from raysegda.config.experiment import Experiment
 from raysegda.config.loading import Settings, as_settings, build
@@ -16,7 +17,7 @@ from raysegda.data.dataset import Dataset
 from raysegda.engine.automatic import resolve_automatic
 from raysegda.errors import InputError, refuse, suggestion
 from raysegda.files import file_sha256
-from raysegda.storage import absolute, below
+from raysegda.store_path import locate
 
 if TYPE_CHECKING:
     from raysegda.models.stored import StoredModel
@@ -30,15 +31,15 @@ def resolve(config: Config) -> Experiment:
     fingerprints = {key: dataset.manifest.fingerprint for key, dataset in datasets.items()}
 
     if isinstance(config.model.pretrained, str):
-        path = files["model.pretrained"] = absolute(config.model.pretrained)
-        if not Path(path).is_file():
+        path = files["model.pretrained"] = str(locate(config.model.pretrained))
+        if not locate(path).is_file():
             raise InputError(f"model.pretrained: there is no file at {path}. Check the path.")
-        fingerprints["model.pretrained"] = file_sha256(Path(path))
+        fingerprints["model.pretrained"] = file_sha256(fetched(locate(path)))
     start = None
     if config.model.init:
-        files["model.init"] = absolute(config.model.init)
+        files["model.init"] = str(locate(config.model.init))
         with _naming("model.init"):
-            start, fingerprints["model.init"] = _describe(Path(files["model.init"]))
+            start, fingerprints["model.init"] = _describe(locate(files["model.init"]))
         classes, owner = start.classes, "model.init"
     else:
         classes, owner = datasets["data.source"].manifest.classes, "data.source"
@@ -66,7 +67,7 @@ def open_datasets(config: Config) -> dict[str, Dataset]:
     for role in filter(needed.get, needed):
         location = getattr(data, role)
         if not location and data.benchmark and data.root:
-            location = below(data.root, getattr(BENCHMARKS[data.benchmark], role))
+            location = locate(data.root) / getattr(BENCHMARKS[data.benchmark], role)
         if location:
             with _naming(f"data.{role}"):
                 datasets[f"data.{role}"] = Dataset(location)

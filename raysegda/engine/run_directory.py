@@ -1,6 +1,7 @@
 """The files of one run. Workers write them; the driver, reports and MLflow only read them."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from io import StringIO
 from pathlib import Path
@@ -13,6 +14,7 @@ from raysegda.config.loading import validate
 from raysegda.config.schema import Config
 from raysegda.files import (
     MODEL_FILE,
+    append_bytes,
     check_version,
     copy_file,
     read_json,
@@ -143,15 +145,17 @@ class RunDirectory:
         return [Record(**json.loads(line)) for line in lines[:-1]]
 
     def append(self, record: Record) -> None:
-        with self._metrics.open("a", encoding="utf-8") as file:
-            file.write(_line(record))
+        append_bytes(self._metrics, _line(record).encode())
 
     def rewind(self, step: int) -> None:
         """Forget the steps after a checkpoint, which are about to be taken again."""
+        for later in self.saved_steps():
+            if later > step:
+                self.checkpoint_at(later).unlink()
         write_text(self._metrics, "".join(_line(r) for r in self.records() if r.step <= step))
 
     def note_progress(self, step: int, rate: float | None) -> None:
-        write_json(self._progress, {"step": step, "rate": rate})
+        write_bytes(self._progress, json.dumps({"step": step, "rate": rate}).encode(), False)
 
     def verdicts(self) -> dict[int, Verdict]:
         verdicts = [Verdict(**read_json(path)) for path in sorted(self._verdicts.glob("*.json"))]
@@ -186,7 +190,9 @@ class RunDirectory:
         if any(not verdict.go_on for verdict in self.verdicts().values()):
             return Standing("stopped", logged, latest, None)
         started = self._progress.exists()
-        progress: dict[str, Any] = read_json(self._progress) if started else {}
+        progress: dict[str, Any] = {}
+        with suppress(FileNotFoundError, ValueError):  # It is not kept safe from a power cut.
+            progress = json.loads(self._progress.read_bytes()) if started else {}
         status: Status = "failed" if self.error.exists() else "unfinished" if started else "pending"
         return Standing(status, max(progress.get("step", 0), logged), latest, progress.get("rate"))
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from raysegda.cache import fetched
 from raysegda.config.schema import Architecture
 from raysegda.config.types import Precision
 from raysegda.data.images import Box
 from raysegda.errors import InputError
 from raysegda.files import MODEL_FILE, check_version
-from raysegda.models.weights import Tensors, read_header, read_tensors, write_stored
+from raysegda.models.weights import Tensors, read_header, read_tensors, weights_sha256, write_stored
 
 FORMAT_VERSION = 1
 
@@ -49,7 +50,7 @@ def model_file(path: Path) -> Path:
             f"There is no model at {path}. Give the --out directory of a finished run or sweep, "
             "a URI such as models:/NAME@champion, or a released checkpoint."
         )
-    return file
+    return fetched(file)
 
 
 def read_own(file: Path) -> StoredModel | None:
@@ -62,5 +63,8 @@ def read_own(file: Path) -> StoredModel | None:
     check_version(header, FORMAT_VERSION, file)
     frame, window = (header[key] and tuple(header[key]) for key in ("frame_size", "window"))
     architecture = Architecture.model_validate(header["architecture"])
+    tensors = read_tensors(file)
+    if weights_sha256(tensors) != header["sha256"]:
+        raise InputError(f"{file} is damaged: its checksum differs. Restore it from a copy.")
     rest = [header[key] for key in ("unscored", "precision", "frozen_norm", "mlflow_run_id")]
-    return StoredModel(architecture, read_tensors(file), header["classes"], frame, window, *rest)
+    return StoredModel(architecture, tensors, header["classes"], frame, window, *rest)

@@ -1,33 +1,21 @@
 """Starting or joining Ray. An embedded cluster listens on loopback and contacts nothing."""
 
 import os
+import signal
 import socket
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 from unittest.mock import patch
 
 import ray
 from ray._private import node, ray_constants
 
-from raysegda.config.schema import TrainSettings
 from raysegda.errors import InputError
 
 EMBEDDED = "RAYSEGDA_EMBEDDED_RAY"  # set in every process of an embedded cluster
-MAX_THREADS_PER_GPU = 4
-# Two small trials use a CPU better than one, as each works while the other starts up.
-CPU_TRIALS, CPU_TRIAL_BYTES = 2, 6 * 2**30
-
-
-@dataclass(frozen=True)
-class Slots:
-    """How the cluster is divided."""
-
-    trials: int  # that run at once
-    workers: int  # per trial
-    threads: int  # per worker
-    gpus: float  # per worker
+JOIN_SECONDS = 10
 
 
 @contextmanager
@@ -50,17 +38,28 @@ def ray_session() -> Iterator[None]:
 
 
 def _init(address: str, **options: Any) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
+    ray.init(address, **options)
     # Ray would answer SIGTERM by exiting, where the caller may want to unwind.
-    with patch.object(ray._private.utils, "set_sigterm_handler"):
-        ray.init(address, **options)
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)
 
 
 def _join(address: str) -> None:
-    try:
-        _init(address)
-    except ConnectionError as error:
+    if "://" in address:
         raise InputError(
-            f"Cannot reach Ray at {address}: {error}\nFix RAY_ADDRESS, or unset it to run here."
+            f"RAY_ADDRESS is {address}, which is for use from outside the cluster. Add --detach, "
+            "with the dashboard's address, or run this on a node with RAY_ADDRESS=auto."
+        )
+    try:
+        if ":" in address:  # Ray itself would try for many minutes.
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), JOIN_SECONDS).close()
+        _init(address)
+    except (OSError, ValueError, ray.exceptions.RayError) as error:
+        raise InputError(
+            f"Cannot join Ray at {address}: {error}\nCheck RAY_ADDRESS and RAY_AUTH_TOKEN, or "
+            "unset RAY_ADDRESS to run here."
         ) from error
 
 
@@ -87,34 +86,3 @@ def _private() -> Iterator[None]:
         patch.object(node.Node, "start_api_server"),
     ):
         yield
-
-
-def divide(train: TrainSettings, wanted: int, limit: int | None = None) -> Slots:
-    """Share the cluster among up to `wanted` trials, `limit` at once if that is set."""
-    total = ray.cluster_resources()
-    nodes = [n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU")]
-    cpus, gpus = int(total.get("CPU", 0)), int(total.get("GPU", 0))
-    # Half a CPU per worker is the least it can reserve, and the trial's driver needs a sliver.
-    capacity, unit = (gpus, "GPUs") if gpus else (2 * cpus - 1, f"places on its {cpus} CPUs")
-    if train.workers > capacity:
-        raise InputError(
-            f"train.workers is {train.workers}, but the cluster has {capacity} {unit}. Use fewer "
-            f"workers; train.groups={train.workers} keeps the batch."
-        )
-    # Workers of one run cannot share a GPU, but runs of one worker can.
-    sharing = -(-min(limit, wanted) // gpus) if gpus and limit and train.workers == 1 else 1
-    capacity *= sharing
-    if gpus or limit:
-        at_once = min(capacity // train.workers, limit or capacity)
-    else:
-        by_memory = int(total.get("memory", 0) // CPU_TRIAL_BYTES)
-        at_once = min(CPU_TRIALS * len(nodes), min(cpus, by_memory) // train.workers)
-    trials = max(1, min(wanted, at_once))
-    per_node = -(-trials * train.workers // len(nodes))
-    threads = max(1, int(min(resources["CPU"] for resources in nodes)) // per_node)
-    if not gpus:
-        return Slots(trials, train.workers, threads, 0)
-    # Rounded down, as Ray counts in ten-thousandths.
-    return Slots(
-        trials, train.workers, min(threads, MAX_THREADS_PER_GPU), 10_000 // sharing / 10_000
-    )

@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raysegda.errors import TrainingError
 from raysegda.files import write_text
 from raysegda.runtime.board import Board, Leg
-from raysegda.runtime.cluster import Slots
+from raysegda.runtime.capacity import Slots
 from raysegda.runtime.worker import OUT_OF_MEMORY, work
 
 LEAVING_SECONDS = 20

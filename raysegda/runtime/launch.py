@@ -9,17 +9,25 @@ from raysegda.config.schema import Config
 from raysegda.config.types import AUTO
 from raysegda.engine.resolve import resolve
 from raysegda.engine.run_directory import Result, RunDirectory
-from raysegda.files import exclusive
+from raysegda.files import MLFLOW_SCHEMES, copy_file
+from raysegda.locks import exclusive
 from raysegda.tracking.registry import Registration, check_name, local_model, register
 from raysegda.tracking.runs import MirroredRun
 from raysegda.tracking.store import Store
 
 
-def experiment_for(config: Config, run: RunDirectory) -> Experiment:
+def experiment_for(config: Config, run: RunDirectory, out: Path) -> Experiment:
     """Resolve `config`, and refuse it if `run` holds something else."""
     settings = as_settings(config)
     if config.model.init:
-        settings["model.init"] = str(local_model(config.model.init))
+        init = local_model(config.model.init)
+        if config.model.init.startswith(MLFLOW_SCHEMES):
+            # Only the driver talks to MLflow, and every node sees `out`.
+            shared = out / "inputs" / init.name
+            if not shared.exists():
+                copy_file(init, shared)
+            init = shared
+        settings["model.init"] = str(init)
     if config.train.groups == AUTO and run.exists():
         # A resumed run keeps its global batch, whatever the number of workers.
         settings["train.groups"] = run.experiment().config.train.groups
@@ -41,7 +49,8 @@ def run_training(config: Config, out: Path, name: str | None) -> tuple[Result, R
     run = RunDirectory(out)
     if name is not None:
         check_name(name)
-    experiment = experiment_for(config, run)
+    # Bad settings and data are refused before anything is created.
+    experiment = experiment_for(config, run, run.path)
     with exclusive(run.path):
         if not run.result():
             check_inputs([experiment])

@@ -2,17 +2,31 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 from rich.console import Console
 
+from raysegda.store_path import StorePath
+
+
+@contextmanager
+def _uploaded_afterwards(log: StorePath) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="raysegda-") as folder:
+        try:
+            yield Path(folder, log.name)
+        finally:
+            log.upload(Path(folder, log.name))
+
 
 @contextmanager
 def output_to(log: Path) -> Iterator[Console]:
     """Send all output to `log`, that of C code and child processes too. Yields the terminal."""
     with ExitStack() as stack:
+        if isinstance(log, StorePath):
+            log = stack.enter_context(_uploaded_afterwards(log))
         file = stack.enter_context(log.open("a", buffering=1, encoding="utf-8"))
         terminal = sys.stderr
         if terminal is sys.__stderr__:

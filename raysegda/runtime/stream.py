@@ -39,6 +39,7 @@ def stream(
 ) -> Iterator[Batch]:
     """The batch of each step, in order. Any step can come first: none before it is read."""
     ordered_and_quiet()
+    node = ray.get_runtime_context().get_node_id()
     weights = target_weights and tuple(target_weights)
 
     def read(window: list[range]) -> list[Batch]:
@@ -49,6 +50,8 @@ def stream(
             batch_size=None,
             # Readers reserve no CPU: with every CPU reserved by workers they would never start.
             num_cpus=0,
+            # On the worker's own node, which has the frames in its cache.
+            label_selector={"ray.io/node-id": node},
             compute=ray.data.TaskPoolStrategy(size=min(readers, len(plan))),
         )
         # Copies, because Ray frees a block only when a cycle around its dataset is collected.

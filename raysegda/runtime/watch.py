@@ -10,10 +10,12 @@ from rich.console import Console
 
 from raysegda.config.schema import TrainSettings
 from raysegda.engine.run_directory import OVER, Standing
-from raysegda.runtime.cluster import Slots, divide, ray_session
+from raysegda.runtime.capacity import Slots, divide, possible_nodes
+from raysegda.runtime.cluster import ray_session
 from raysegda.runtime.crews import Crews, crews_for
 from raysegda.runtime.display import Row, progress_display
 from raysegda.runtime.output import output_to
+from raysegda.runtime.reach import check_nodes, files_of
 from raysegda.tracking.runs import MirroredRun
 
 POLL_SECONDS = 1.0
@@ -30,7 +32,8 @@ def watched_crews(
 ) -> Iterator[tuple[Crews, Slots]]:
     """Workers for `runs`, which are keyed by display name and may be added to meanwhile."""
     with output_to(directory / LOG_FILE) as console, ray_session():
-        slots = divide(train, wanted, limit)
+        slots = divide(possible_nodes(), train, wanted, limit)
+        check_nodes(str(directory), files_of(run.experiment.config for run in runs.values()))
         # The runs are closed first: if Ray is being killed too, it may take this process along.
         with crews_for(slots) as crews, _following(runs, console):
             yield crews, slots

@@ -30,7 +30,10 @@ def experiments_of(
         return config
 
     trials = [trial for setting in settings for trial in setting.trials]
-    return {t.name: experiment_for(located(t.config), directory.trial(t.name)) for t in trials}
+    return {
+        t.name: experiment_for(located(t.config), directory.trial(t.name), directory.path)
+        for t in trials
+    }
 
 
 class Campaign:

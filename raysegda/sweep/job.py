@@ -60,6 +60,7 @@ class Job:
                 ask(rung, self.score(step) or 0.0)
             if (verdict := self.verdict(step)) and not verdict.go_on:
                 self.record(verdict)
+                break
         for member in self.open_members():
             with suppress(TrainingError):  # Its error.txt says why, and the other seeds go on.
                 _advance(member, train, None)

@@ -9,7 +9,9 @@ from raysegda.data.dataset import Dataset
 from raysegda.engine.resolve import check_dataset, open_datasets
 from raysegda.engine.run_directory import OVER, RESULT_FILE
 from raysegda.errors import InputError, TrainingError
-from raysegda.files import MODEL_FILE, copy_file, exclusive, remove_tree
+from raysegda.files import MODEL_FILE, copy_file, remove_tree
+from raysegda.locks import exclusive
+from raysegda.provenance import code_version
 from raysegda.runtime.launch import check_inputs
 from raysegda.sweep.campaign import Campaign, experiments_of
 from raysegda.sweep.directory import REPORTS, SweepDirectory
@@ -17,7 +19,6 @@ from raysegda.sweep.report import write_report
 from raysegda.sweep.spec import Setting, Sweep
 from raysegda.sweep.state import SweepState
 from raysegda.tracking.registry import Registration, check_name, register
-from raysegda.tracking.runs import code_version
 from raysegda.tracking.store import Store
 
 # The benchmarks' copies differ by a few frames.
@@ -62,7 +63,8 @@ def run_sweep(sweep: Sweep, out: Path, name: str | None) -> tuple[SweepState, Re
 
 def _checked_datasets(sweep: Sweep, name: str | None) -> list[Dataset]:
     """Also those of trials that wait for a source model, and so cannot be resolved yet."""
-    everything, scored_on = {}, set()
+    everything: dict[str, Dataset] = {}
+    scored_on: set[str] = set()
     for setting in sweep.planned:
         config = setting.configs[0]
         check_combination(config)

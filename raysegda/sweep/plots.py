@@ -67,7 +67,7 @@ def _heat_maps(state: SweepState) -> Figure | None:
         return None
     figure, panels = _panels(len(pairs))
     for axes, (down, across) in zip(panels, pairs, strict=True):
-        squares = defaultdict(list)
+        squares: dict[Any, list[float]] = defaultdict(list)
         for cell in _scored(state):
             place = levels[down].index(cell.values[down]), levels[across].index(cell.values[across])
             squares[place] += cell.scores(state.shown).values()
@@ -91,7 +91,7 @@ def _sensitivity(state: SweepState) -> Figure | None:
     for axes, key in zip(panels, keys, strict=True):
         levels = _levels(state, key)
         numeric = _numeric(levels)
-        scores = defaultdict(list)
+        scores: dict[Any, list[float]] = defaultdict(list)
         for cell in _scored(state):
             position = cell.values[key] if numeric else levels.index(cell.values[key])
             scores[position] += cell.scores(state.shown).values()

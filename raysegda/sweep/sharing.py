@@ -15,7 +15,8 @@ from raysegda.config.rules import why_unused
 from raysegda.engine.run_directory import RunDirectory
 from raysegda.errors import InputError
 from raysegda.files import read_json, write_json
-from raysegda.tracking.runs import code_version
+from raysegda.provenance import code_version
+from raysegda.store_path import locate
 from raysegda.tracking.store import home
 
 # A shorter prefix saves less than its checkpoint costs.
@@ -79,7 +80,7 @@ def reuse(run: RunDirectory) -> bool:
     experiment = run.experiment()
     with suppress(OSError, InputError):
         entry = read_json(_entry(experiment))
-        other = RunDirectory(Path(entry["path"]))
+        other = RunDirectory(locate(entry["path"]))
         result = other.result()
         unchanged = result and result.weights_sha256 == entry["weights_sha256"]
         if (

@@ -74,7 +74,7 @@ def run_jobs(campaign: Campaign, crews: Crews, at_once: int, last: bool) -> None
     has_cpu = any(
         here in node["Resources"] and node["Resources"].get("CPU") for node in ray.nodes()
     )
-    resources = tune.PlacementGroupFactory([{here: SLIVER} | ({"CPU": SLIVER} if has_cpu else {})])
+    resources = tune.PlacementGroupFactory([dict.fromkeys([here, "CPU"][: 1 + has_cpu], SLIVER)])
     with (
         tempfile.TemporaryDirectory(prefix="raysegda-", ignore_cleanup_errors=True) as scratch,
         patch.dict(os.environ, ENVIRONMENT),

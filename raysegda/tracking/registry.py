@@ -19,14 +19,23 @@ from mlflow.types import Schema, TensorSpec
 from raysegda.config.criteria import DEFAULT_LABEL_FREE, metric_of
 from raysegda.engine.run_directory import RunDirectory
 from raysegda.errors import InputError
-from raysegda.files import MLFLOW_SCHEMES, MODEL_FILE, atomic, file_sha256
-from raysegda.tracking.runs import PACKAGE, code_version
+from raysegda.files import MLFLOW_SCHEMES, MODEL_FILE, atomic, file_sha256, on_disk
+from raysegda.provenance import PACKAGE, code_version
+from raysegda.store_path import locate
 from raysegda.tracking.store import Store, home
 
 ALIAS = "champion"
 # What the layers below `tracking` import. The model carries raysegda's own source.
 REQUIREMENTS = (
-    *("filelock", "huggingface-hub", "mlflow", "numpy", "opencv-python-headless", "pillow"),
+    *(
+        "filelock",
+        "huggingface-hub",
+        "mlflow",
+        "numpy",
+        "pyarrow",
+        "opencv-python-headless",
+        "pillow",
+    ),
     *("pydantic", "safetensors", "timm", "torch"),
 )
 SIGNATURE = ModelSignature(
@@ -104,12 +113,16 @@ def _deserves_alias(new: ModelVersion, holder: ModelVersion, versions: list[Mode
 
 def _upload(store: Store, run: RunDirectory, run_id: str, classes: list[str]) -> str:
     # MLflow's warnings here are advice on inferring the signature, which is given.
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(record=True):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        on_disk(run.model) as weights,
+        warnings.catch_warnings(record=True),
+    ):
         path = Path(folder, "model")
         mlflow.pyfunc.save_model(
             path,
             python_model=str(Path(__file__).with_name("served_model.py")),
-            artifacts={"weights": str(run.model)},
+            artifacts={"weights": str(weights)},
             code_paths=[str(PACKAGE)],
             signature=SIGNATURE,
             # A local label such as +cu130 exists only on the index it came from.
@@ -121,7 +134,7 @@ def _upload(store: Store, run: RunDirectory, run_id: str, classes: list[str]) ->
 
 
 def local_model(model: str) -> Path:
-    return fetch_weights(model) if model.startswith(MLFLOW_SCHEMES) else Path(model)
+    return fetch_weights(model) if model.startswith(MLFLOW_SCHEMES) else locate(model)
 
 
 def fetch_weights(uri: str) -> Path:

@@ -3,8 +3,6 @@
 import hashlib
 import re
 from collections.abc import Mapping
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +13,11 @@ from raysegda.config.experiment import OPERATIONAL_KEYS, Experiment
 from raysegda.config.loading import as_settings
 from raysegda.engine.collapse import collapse_warning
 from raysegda.engine.run_directory import OVER, RunDirectory, Status
+from raysegda.errors import InputError
+from raysegda.files import on_disk
+from raysegda.provenance import code_version
 from raysegda.tracking.store import Store, without_secrets
 
-PACKAGE = Path(__file__).parent.parent
-LOGGED_STEP = "raysegda.logged_step"
 MAX_PARAM_LENGTH = 6000
 
 MLFLOW_STATUS = {
@@ -29,15 +28,6 @@ MLFLOW_STATUS = {
     "interrupted": "KILLED",
     "failed": "FAILED",
 }
-
-
-@cache
-def code_version() -> str:
-    """The release and a hash of the source, which also tells uncommitted edits apart."""
-    digest = hashlib.sha256()
-    for path in sorted(PACKAGE.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return f"{version('raysegda')}+{digest.hexdigest()[:12]}"
 
 
 def metric_key(name: str) -> str:
@@ -81,7 +71,8 @@ class TrackedRun:
         self.tags |= texts
 
     def attach(self, file: Path, folder: str | None = None) -> None:
-        self.client.log_artifact(self.id, str(file), folder)
+        with on_disk(file) as local:
+            self.client.log_artifact(self.id, str(local), folder)
 
     def set_status(self, status: Status | str) -> None:
         if self.tags.get("raysegda.status") == status:
@@ -111,6 +102,7 @@ class MirroredRun(TrackedRun):
         self.directory, self.experiment = directory, experiment
         directory.claim(experiment, self.id)
         self._closed = False
+        self._logged: int | None = None
         self._panels: set[Path] = set()
         if self.tags.get("raysegda.status") in OVER:
             return
@@ -120,7 +112,13 @@ class MirroredRun(TrackedRun):
             tags["init_run_id"] = experiment.init_run_id
         tags |= {key: settings[key] for key in OPERATIONAL_KEYS}
         self.describe(settings, {**tags, "code_version": code_version()})
-        self.attach(directory.config)
+        try:
+            self.attach(directory.config)
+        except Exception as error:  # Each kind of artifact store raises its own.
+            raise InputError(
+                f"MLflow cannot store files: {without_secrets(str(error))}\nStart its server with "
+                "--artifacts-destination, or give this machine access to the experiment's store."
+            ) from error
 
     def sync(self) -> None:
         if self._closed or self.tags.get("raysegda.status") in OVER:
@@ -129,14 +127,15 @@ class MirroredRun(TrackedRun):
         standing = self.directory.standing()
         if self.tags.get("raysegda.status") == standing.status != "unfinished":
             return
-        self._copy_metrics()
+        if standing.status != "pending":
+            self._copy_metrics()
         for panel in sorted(set(self.directory.panels.glob("*.png")) - self._panels):
             self.attach(panel, "panels")
             self._panels.add(panel)
         if standing.status == "finished" and self.directory.predictions.exists():
             self.attach(self.directory.predictions)
         if standing.status == "failed":
-            self.describe({}, {"error": self.directory.error.read_text(encoding="utf-8")})
+            self.describe({}, {"error": self.directory.error.read_bytes().decode()})
         if (inherited := self.directory.inheritance()).steps and "inherited_steps" not in self.tags:
             origin = {"reused_from": inherited.mlflow_run_id} if inherited.whole else {}
             self.describe({}, {"inherited_steps": inherited.steps} | origin)
@@ -150,7 +149,11 @@ class MirroredRun(TrackedRun):
         self._closed = True
 
     def _copy_metrics(self) -> None:
-        logged = int(self.tags.get(LOGGED_STEP, 0))
+        if self._logged is None:
+            # Asked of the store, so that steps taken again after a kill are not logged twice.
+            history = self.client.get_metric_history(self.id, "lr")
+            self._logged = max((point.step for point in history), default=0)
+        logged = self._logged
         records = [record for record in self.directory.records() if record.step > logged]
         if records:
             metrics = [
@@ -159,6 +162,6 @@ class MirroredRun(TrackedRun):
                 for name, value in record.metrics.items()
             ]
             self.client.log_batch(self.id, metrics)
-            self.describe({}, {LOGGED_STEP: records[-1].step})
+            self._logged = records[-1].step
             if warning := collapse_warning(self.directory):
                 self.describe({}, {"warning": warning})

@@ -7,14 +7,22 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, cast
+from urllib.parse import urlparse
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from raysegda.errors import InputError
+from raysegda.files import DETACHED
+from raysegda.patience import patiently
 
 DEFAULT_EXPERIMENT = "raysegda"
+THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+OUTAGE_SIGNS = (
+    r"Max retries exceeded|Connection (aborted|refused|reset)|timed out|database is locked"
+)
 
 
 def home() -> Path:
@@ -23,6 +31,21 @@ def home() -> Path:
 
 def without_secrets(text: str) -> str:
     return re.sub(r"(?<=://)[^/@\s]*@", "", text)
+
+
+def _is_outage(error: Exception) -> bool:
+    return bool(re.search(OUTAGE_SIGNS, str(error)))
+
+
+class _Patient:
+    """A client whose calls wait for a server that is away."""
+
+    def __init__(self, client: MlflowClient) -> None:
+        self._client = client
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._client, name)
+        return lambda *args, **kwargs: patiently(lambda: method(*args, **kwargs), _is_outage)
 
 
 class Store:
@@ -39,6 +62,10 @@ class Store:
                 f"There is no MLflow store at {database}. Run this where you trained, "
                 "or set RAYSEGDA_HOME or MLFLOW_TRACKING_URI."
             )
+        if os.environ.get(DETACHED) and not external and not os.environ.get("RAYSEGDA_HOME"):
+            raise InputError(
+                "A job's own MLflow store would be deleted with it. Set MLFLOW_TRACKING_URI."
+            )
         home().mkdir(parents=True, exist_ok=True)
         try:
             # Processes that race to create the database fail.
@@ -50,15 +77,32 @@ class Store:
             raise InputError(
                 without_secrets(
                     f"Cannot use the MLflow store {self.uri}: {error.message}\n"
-                    "Check MLFLOW_TRACKING_URI."
+                    "Check MLFLOW_TRACKING_URI, and MLFLOW_TRACKING_USERNAME and _PASSWORD."
                 )
             ) from error
+        self.client = cast(MlflowClient, _Patient(self.client))
 
     def _experiment(self) -> str:
         name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
         if existing := self.client.get_experiment_by_name(name):
-            return existing.experiment_id
-        return self.client.create_experiment(name, self.artifacts)
+            return self._usable(existing)
+        try:
+            self.client.create_experiment(name, self.artifacts)
+        except MlflowException as error:  # Another command may create it in the same moment.
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+        return self._usable(self.client.get_experiment_by_name(name))
+
+    def _usable(self, experiment: Any) -> str:
+        server, files = urlparse(self.uri), urlparse(experiment.artifact_location)
+        elsewhere = server.scheme.startswith("http") and server.hostname not in THIS_MACHINE
+        if elsewhere and files.scheme in ("", "file"):
+            raise InputError(
+                f"MLflow's experiment {experiment.name} keeps files in the local folder "
+                f"{files.path}, so models would stay on this machine. Start the server with "
+                "--artifacts-destination, and set MLFLOW_EXPERIMENT_NAME to a new name."
+            )
+        return experiment.experiment_id
 
     def runs_url(self) -> str:
         """A run's page is below this: on the server, or where `raysegda ui` serves by default."""

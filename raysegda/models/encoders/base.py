@@ -4,7 +4,9 @@ from pathlib import Path
 
 from torch import nn
 
+from raysegda.cache import fetched
 from raysegda.models.weights import Tensors, hub_file, read_tensors
+from raysegda.store_path import locate
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
@@ -26,5 +28,9 @@ class Encoder(nn.Module):
 
 
 def pretrained_tensors(pretrained: bool | str, repository: str) -> tuple[Tensors, Path]:
-    file = Path(pretrained) if isinstance(pretrained, str) else hub_file(repository, WEIGHT_FILES)
+    file = (
+        fetched(locate(pretrained))
+        if isinstance(pretrained, str)
+        else hub_file(repository, WEIGHT_FILES)
+    )
     return read_tensors(file), file

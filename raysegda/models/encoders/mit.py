@@ -1,6 +1,6 @@
 """SegFormer's Mix Transformer, which is timm's PVTv2 with other widths."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -66,7 +66,7 @@ class MitEncoder(Encoder):
             drop_path_rate=DROP_PATH,
         )
         for stage in self.network.stages:
-            for block in stage.blocks:
+            for block in cast(nn.ModuleList, stage.blocks):
                 block.mlp = MixFfn(block.mlp)
         if pretrained:
             tensors, file = pretrained_tensors(pretrained, f"nvidia/{name.replace('_', '-')}")

@@ -1,0 +1,116 @@
+"""Running `train` or `sweep` as a Ray job, which outlives the machine that submitted it."""
+
+import os
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from raysegda.config.loading import PRESETS, read_yaml
+from raysegda.errors import InputError
+from raysegda.files import DETACHED, MLFLOW_SCHEMES
+from raysegda.store_path import locate
+
+FILE_KEYS = (
+    "data.source",
+    "data.target",
+    "data.val",
+    "data.root",
+    "model.init",
+    "model.pretrained",
+)
+# Anyone who can open the dashboard reads a job's environment, so keys are never sent along.
+FORWARDED = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
+STOP_SECONDS = 60
+
+
+@contextmanager
+def _client() -> Iterator[Any]:
+    address = os.environ.get("RAY_ADDRESS", "")
+    if not address.startswith(("http://", "https://")):
+        raise InputError("Set RAY_ADDRESS to the cluster's dashboard, as in http://127.0.0.1:8265.")
+    try:
+        from ray.job_submission import JobSubmissionClient
+
+        yield JobSubmissionClient(address)
+    except Exception as error:  # Ray raises import, HTTP, authentication and plain errors.
+        raise InputError(
+            f"Ray's job server at {address} did not do that: {str(error).strip()}\nCheck the job's "
+            "id, RAY_ADDRESS and RAY_AUTH_TOKEN, and that raysegda[cluster] is installed."
+        ) from error
+
+
+def submit(
+    command: str, configs: Sequence[str], overrides: Sequence[str], options: Sequence[str]
+) -> str:
+    """Send the YAML files along, and return the job's id. `options` begin with --out DIR."""
+    pairs = (override.partition("=") for override in overrides)
+    for location in [options[1], *(value for key, _, value in pairs if key in FILE_KEYS)]:
+        _check_location(location)
+    variables = {name: os.environ[name] for name in FORWARDED if os.environ.get(name)}
+    if re.search(r"://[^/]*@", variables.get("MLFLOW_TRACKING_URI", "")):
+        raise InputError(
+            "MLFLOW_TRACKING_URI holds a password, which the dashboard would show. Give the "
+            "cluster MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead."
+        )
+    variables |= {DETACHED: "1", "RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
+    with tempfile.TemporaryDirectory() as folder:
+        sent = [_packed(config, Path(), Path(folder)) for config in configs]
+        entrypoint = shlex.join(["python", "-m", "raysegda", command, *sent, *overrides, *options])
+        environment: dict[str, Any] = {"env_vars": variables}
+        environment |= {"working_dir": folder} if any(Path(folder).iterdir()) else {}
+        with _client() as client:
+            return client.submit_job(entrypoint=entrypoint, runtime_env=environment)
+
+
+def _check_location(location: str) -> None:
+    if "://" in location:
+        locate(location)
+        return
+    is_word = location.lower() in ("", "null", "true", "false")
+    if not is_word and not location.startswith(("/", "source:", *MLFLOW_SCHEMES)):
+        raise InputError(
+            f"A job cannot use {location}, which is relative to this machine. Give an absolute "
+            "path on a shared disk, or a URI."
+        )
+
+
+def _packed(config: str, beside: Path, folder: Path) -> str:
+    """Copy a file, and those that it builds on, below `folder` under their absolute paths."""
+    if (PRESETS / f"{config}.yaml").is_file():
+        return config
+    file = (beside / Path(config).expanduser()).resolve()
+    copy = folder / "files" / file.relative_to(file.anchor)
+    if not copy.exists():
+        content = read_yaml(file)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, copy)
+        nested = [r or {} for key in ("variants", "sources") for r in content.get(key, {}).values()]
+        for base in [
+            content.get("baseline"),
+            *(recipe.get("base") for recipe in [content, *nested]),
+        ]:
+            for name in [base] if isinstance(base, str) else base or []:
+                _packed(name, file.parent, folder)
+    return str(copy.relative_to(folder))
+
+
+def status(job: str) -> str:
+    """PENDING, RUNNING, STOPPED, SUCCEEDED or FAILED."""
+    with _client() as client:
+        return str(client.get_job_status(job))
+
+
+def logs(job: str) -> str:
+    with _client() as client:
+        return client.get_job_logs(job)
+
+
+def stop(job: str) -> bool:
+    """As by Ctrl-C: submitting the same command continues it. False if it had ended already."""
+    with _client() as client:
+        return client.stop_job(job)

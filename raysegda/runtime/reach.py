@@ -1,0 +1,65 @@
+"""Checking that every node has the code and sees the files, before any of them trains."""
+
+from collections.abc import Iterable
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from raysegda.config.schema import Config
+from raysegda.data.dataset import MANIFEST
+from raysegda.errors import refuse
+from raysegda.locks import LOCK_FILE
+from raysegda.provenance import code_version
+from raysegda.store_path import locate
+
+ANSWER_SECONDS = 40
+
+
+def files_of(configs: Iterable[Config]) -> set[str]:
+    files = set()
+    for config in configs:
+        datasets = config.data.source, config.data.target, config.data.val
+        files |= {str(locate(location) / MANIFEST) for location in datasets if location}
+        files |= {
+            file for file in (config.model.init, config.model.pretrained) if isinstance(file, str)
+        }
+    return files
+
+
+def check_nodes(out: str, files: set[str]) -> None:
+    """Nodes that an autoscaler adds later are not checked."""
+    here, probe = ray.get_runtime_context().get_node_id(), ray.remote(_problems)
+    wanted = sorted({str(locate(out) / LOCK_FILE), *files})
+    asked = {
+        probe.options(
+            num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], False)
+        ).remote(wanted, code_version()): f"{node['NodeName']} ({node['NodeID'][:6]})"
+        for node in ray.nodes()
+        if node["Alive"] and node["NodeID"] != here and node["Resources"].get("CPU")
+    }
+    answered = (
+        ray.wait(list(asked), num_returns=len(asked), timeout=ANSWER_SECONDS)[0] if asked else []
+    )
+    problems = []
+    for answer, node in asked.items():
+        try:
+            found = ray.get(answer) if answer in answered else ["did not answer in time."]
+        except ray.exceptions.RayTaskError as error:
+            found = [f"cannot run raysegda ({str(error).splitlines()[-1]}). Install it there."]
+        except ray.exceptions.RayError:  # It has left the cluster since.
+            found = []
+        problems += [f"{node} {problem}" for problem in found]
+    refuse(
+        "Every node needs this raysegda, and must reach the data and --out on a shared disk or "
+        "in an object store, with its own keys:",
+        problems,
+    )
+
+
+def _problems(files: list[str], version: str) -> list[str]:
+    if code_version() != version:
+        return [f"has raysegda {code_version()}, not {version}."]
+    try:
+        return [f"does not see {file}." for file in files if not locate(file).exists()]
+    except OSError as error:
+        return [f"cannot reach the storage: {error}"]
