@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint faults
 
 demo: .venv/.installed
 	$(BIN)/raysegda demo
 
 test: lint
 	$(BIN)/pytest
+
+faults: .venv/.installed-dev .servers
+	$(BIN)/pip install -e '.[server]'
+	$(BIN)/pytest -m "" -rP tests/test_faults.py tests/test_faults_cluster.py
+
+.servers:
+	micromamba create --yes --prefix $(CURDIR)/.servers --channel conda-forge postgresql seaweedfs
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -1,10 +1,11 @@
 import os
 
+import faults
 import huggingface_hub.constants
 import pytest
 import timm
 import torch
-from helpers import train_here
+from helpers import command, train_here
 from safetensors.torch import save_file
 
 from raysegda import api
@@ -71,3 +72,23 @@ def source_run(tiny, tmp_path_factory):
 @pytest.fixture(scope="session")
 def from_source(tiny, source_run):
     return tiny | {"model.init": str(source_run.path), "data.val": None}
+
+
+@pytest.fixture(scope="session")
+def stateful(tiny):
+    return tiny | faults.STATEFUL
+
+
+@pytest.fixture(scope="session")
+def whole_run(stateful, tmp_path_factory):
+    return train_here(tmp_path_factory.mktemp("whole"), faults.PRESETS, stateful)
+
+
+@pytest.fixture(scope="session")
+def whole_sweep(stateful, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("whole_sweep")
+    done = command(faults.sweep_command(folder, stateful), folder)
+    assert done.code == 0, done.stderr
+    outcome = faults.sweep_outcome(folder / "sweep")[0]
+    assert {row["status"] for row in outcome["trials"]} == {"finished", "stopped"}
+    return outcome

@@ -100,7 +100,7 @@ class Finished:
     survivors: list[psutil.Process]
 
 
-def command(arguments, folder, during=None, timeout=420):
+def command(arguments, folder, during=None, timeout=420, variables=None):
     """Run the CLI in `folder`, watching its sockets. `during` is polled until it returns true."""
     log = folder / "outside.log"
     log.write_text("")
@@ -108,14 +108,16 @@ def command(arguments, folder, during=None, timeout=420):
         "PYTHONPATH": str(REPOSITORY / "tests/guard"),
         "OUTSIDE_LOG": str(log),
         "RAYSEGDA_HOME": str(folder / "home"),
+        **(variables or {}),
     }
-    listening, family = set(), set()
+    listening, family, looked = set(), set(), 0
     with (folder / "stdout").open("w") as out, (folder / "stderr").open("w") as err:
         process = psutil.Popen(
             [sys.executable, "-m", "raysegda", *map(str, arguments)],
             cwd=folder,
             env=environment,
             stdin=subprocess.DEVNULL,
+            process_group=0,
             stdout=out,
             stderr=err,
         )
@@ -126,11 +128,15 @@ def command(arguments, folder, during=None, timeout=420):
                 raise TimeoutError((folder / "stderr").read_text())
             family |= {process, *process.children(recursive=True)}
             pids = {member.pid for member in family}
-            sockets = psutil.net_connections()
-            listening |= {s.laddr.ip for s in sockets if s.pid in pids and s.status == "LISTEN"}
-            if during and during(process):
-                during = None
-            time.sleep(0.5)
+            if time.monotonic() > looked + 1:
+                sockets, looked = psutil.net_connections(), time.monotonic()
+                listening |= {s.laddr.ip for s in sockets if s.pid in pids and s.status == "LISTEN"}
+            try:
+                during = None if during and during(process) else during
+            except BaseException:
+                process.kill()
+                raise
+            time.sleep(0.1 if during else 0.5)
     _, alive = psutil.wait_procs(family - {process}, timeout=10)
     survivors = [member for member in alive if member.status() != psutil.STATUS_ZOMBIE]
     texts = [(folder / name).read_text() for name in ("stdout", "stderr")]

@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -29,6 +30,7 @@ base: [prn, laptop]
 space:
   optim.lr: [3e-3, 1e-9, 1e30, 4e-3]
 asha: {reduction: 2, rungs: 1}
+search_seed: 5  # leaves them in this order
 concurrent: 1
 """
 
@@ -185,7 +187,7 @@ def test_staged_search_without_labels_survives_sigterm_and_pays_once(tiny, tmp_p
 
     def terminate(process):
         if (tmp_path / "out/trials/001-seed0/result.json").exists():
-            process.terminate()
+            os.killpg(process.pid, signal.SIGTERM)
             return True
         return False
 

@@ -6,11 +6,12 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
 import ray
-from ray._private import node, ray_constants
+from ray._private import node, ray_constants, services
 
 from raysegda.errors import InputError
 
@@ -84,5 +85,8 @@ def _private() -> Iterator[None]:
         # Even with the dashboard and usage statistics off, this process probes cloud metadata
         # addresses, and no setting stops it. Nothing here needs the process.
         patch.object(node.Node, "start_api_server"),
+        # A signal to the whole process group, as from `timeout`, would end the daemons, and Ray
+        # would then end this process before it has closed its runs. They still die with it.
+        patch.object(services, "ConsolePopen", partial(services.ConsolePopen, process_group=0)),
     ):
         yield

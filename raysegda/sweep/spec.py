@@ -1,6 +1,7 @@
 """The settings and trials that a sweep file stands for."""
 
 import math
+import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -169,7 +170,11 @@ def _points(file: SweepFile) -> tuple[list[Settings], int]:
     if count * len(options.seeds or [0]) > MAX_TRIALS:
         raise InputError(f"{file.path} makes over {MAX_TRIALS:,} trials. Set `samples` to fewer.")
     if count == size:
-        return file.space.grid(), 0
+        first_point, *others = file.space.grid()
+        if options.asha.rungs:
+            # ASHA stops no trial that beats those before it, and grids often improve in order.
+            random.Random(options.search_seed).shuffle(others)
+        return [first_point, *others], 0
     draws = file.space.draws(int(count), options.search_seed)
     first = draws[:RANDOM_BEFORE_OPTUNA] if options.search == "optuna" else draws
     return first, len(draws) - len(first)

@@ -1,0 +1,20 @@
+# One image for Ray's head and workers, and for the MLflow server. Torch's wheels bring CUDA.
+#   docker build -f cluster/Dockerfile -t REGISTRY/raysegda:0.1.0 .
+FROM python:3.12-slim-bookworm
+
+# KubeRay's probes use wget, and train.compile needs a compiler.
+# hadolint ignore=DL3008
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ wget \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 ray
+
+COPY pyproject.toml README.md /opt/raysegda/
+COPY raysegda /opt/raysegda/raysegda
+RUN pip install --no-cache-dir "/opt/raysegda[cluster,server]"
+COPY sweeps /opt/raysegda/sweeps
+COPY cluster/mlflow/serve.sh /opt/raysegda/serve-mlflow.sh
+
+ENV RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true
+USER 1000
+WORKDIR /home/ray

@@ -1,0 +1,16 @@
+# Only raysegda's own pods and KubeRay's operator may reach Ray. kubectl port-forward still works.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: raysegda
+spec:
+  podSelector:
+    matchLabels: {app: raysegda}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector:
+            matchLabels: {app: raysegda}
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels: {app.kubernetes.io/name: kuberay-operator}

@@ -1,0 +1,20 @@
+# One sweep on the cluster of raycluster.yaml. Applied again, it continues the sweep.
+apiVersion: ray.io/v1
+kind: RayJob
+metadata:
+  name: prn-table3
+spec:
+  clusterSelector: {ray.io/cluster: raysegda}
+  entrypoint: >-
+    raysegda sweep /opt/raysegda/sweeps/prn-table3.yaml data.root=s3://BUCKET/shards
+    --out s3://BUCKET/runs/prn-table3 --register prn
+  runtimeEnvYAML: |
+    env_vars: {RAYSEGDA_DETACHED: "1", RAY_JOB_STOP_WAIT_TIME_S: "60"}
+  submitterPodTemplate:
+    metadata:
+      labels: {app: raysegda}
+    spec:
+      restartPolicy: Never
+      containers:
+        - name: submitter
+          image: raysegda:0.1.0
