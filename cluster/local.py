@@ -6,6 +6,7 @@ The head has no CPU for training, as in the other files here. Each node has a ca
 """
 
 import argparse
+import json
 import os
 import secrets
 import shlex
@@ -18,8 +19,21 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 START_SECONDS = 120
+# As ray.cluster_utils starts a node, but in a process of its own, with its own environment.
+NODE = """
+import json, signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+from ray._private.utils import write_ray_address
+options = json.loads(sys.argv[1])
+node = Node(RayParams(**options), head="gcs_address" not in options)
+if node.head:  # A job looks here for its cluster, should the machine run several.
+    write_ray_address(node.gcs_address, node.get_temp_dir_path())
+signal.pause()
+"""
 
 
 def free_port() -> int:
@@ -28,14 +42,14 @@ def free_port() -> int:
         return probe.getsockname()[1]
 
 
-def wait_for_port(port: int, process: subprocess.Popen[bytes]) -> None:
+def wait_for_port(port: int, process: subprocess.Popen[bytes], log: Path) -> None:
     deadline = time.monotonic() + START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         with socket.socket() as probe:
             if probe.connect_ex(("127.0.0.1", port)) == 0:
                 return
         time.sleep(0.2)
-    raise RuntimeError(f"{process.args!r} did not start.")
+    raise RuntimeError(f"{process.args!r} did not start:\n{log.read_text()[-3000:]}")
 
 
 class LocalCluster:
@@ -52,15 +66,14 @@ class LocalCluster:
         }
 
     def start_head(self) -> None:
-        head = ["--head", f"--port={self.port}", f"--dashboard-port={self.dashboard_port}"]
-        head += [f"--temp-dir={self.folder}/ray", "--disable-usage-stats", "--no-monitor"]
-        self._start([*head, "--num-cpus=0", f"--ray-client-server-port={free_port()}"], {})
-        wait_for_port(self.dashboard_port, self.nodes[0])
+        head = {"gcs_server_port": self.port, "temp_dir": f"{self.folder}/ray", "no_monitor": True}
+        head |= {"include_dashboard": True, "dashboard_port": self.dashboard_port}
+        self._start(head | {"num_cpus": 0}, {})
 
     def add_node(self, cpus: int = 1, **variables: str) -> subprocess.Popen[bytes]:
-        return self._start([f"--address=127.0.0.1:{self.port}", f"--num-cpus={cpus}"], variables)
+        return self._start({"gcs_address": f"127.0.0.1:{self.port}", "num_cpus": cpus}, variables)
 
-    def _start(self, options: list[str], variables: dict[str, str]) -> subprocess.Popen[bytes]:
+    def _start(self, options: dict[str, Any], variables: dict[str, str]) -> subprocess.Popen[bytes]:
         home = self.folder / f"node{len(self.nodes)}"
         home.mkdir(parents=True)
         # With this file in its HOME, the head does not probe cloud metadata addresses.
@@ -70,9 +83,11 @@ class LocalCluster:
             "HOME": str(home),
             "RAYSEGDA_CACHE": str(home / "cache"),
             "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+            "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "none",
             "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
             "RAY_worker_niceness": "0",
+            "RAY_idle_worker_killing_time_threshold_ms": "900000",
             "GLOO_SOCKET_IFNAME": "lo",
         }
         kept = {
@@ -80,15 +95,12 @@ class LocalCluster:
             "AWS_SHARED_CREDENTIALS_FILE": str(Path.home() / ".aws/credentials"),
         }
         port = free_port()
-        command = [str(programs / "ray"), "start", "--block", "--node-ip-address=127.0.0.1"]
-        command += [f"--node-manager-port={port}", "--min-worker-port=0", "--max-worker-port=0"]
-        command += [
-            f"--dashboard-agent-listen-port={free_port()}",
-            f"--object-store-memory={2**29}",
-        ]
+        options |= {"node_ip_address": "127.0.0.1", "node_manager_port": port}
+        options |= {"min_worker_port": 0, "max_worker_port": 0, "object_store_memory": 2**29}
+        options |= {"dashboard_agent_listen_port": free_port()}
         with (home / "log").open("wb") as log:
             node = subprocess.Popen(
-                [*command, *options],
+                [sys.executable, "-c", NODE, json.dumps(options)],
                 cwd=home,
                 env=kept | dict(self.environment) | self.variables | own | variables,
                 stdout=log,
@@ -96,17 +108,15 @@ class LocalCluster:
                 process_group=0,
             )
         self.nodes.append(node)
-        wait_for_port(port, node)
+        wait_for_port(port, node, home / "log")
         return node
 
     def close(self) -> None:
         """Ends these nodes alone. `ray stop` would end every Ray on the machine."""
         for node in reversed(self.nodes):
-            node.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                node.wait(15)
             with suppress(ProcessLookupError):
                 os.killpg(node.pid, signal.SIGKILL)
+            node.wait()
 
 
 def main() -> None:

@@ -36,7 +36,7 @@ class Server:
             self.process = subprocess.Popen(
                 self.command, stdout=log, stderr=log, process_group=0, **self.options
             )
-        wait_for_port(self.port, self.process)
+        wait_for_port(self.port, self.process, self.log)
 
     def kill(self):
         with suppress(ProcessLookupError):

@@ -8,9 +8,11 @@ from helpers import claimed, experiment, train_here
 from PIL import Image
 
 from raysegda import api
+from raysegda.config.loading import load_config
 from raysegda.engine.run_directory import Record, RunDirectory
 from raysegda.errors import InputError
 from raysegda.models.weights import weights_sha256
+from raysegda.runtime.launch import experiment_for
 from raysegda.tracking.registry import register
 from raysegda.tracking.runs import MirroredRun
 from raysegda.tracking.store import Store
@@ -53,6 +55,28 @@ def test_champion_moves_only_to_a_model_that_is_not_worse(trained, tiny, tmp_pat
         )
     with pytest.raises(InputError, match="The registered models are: model"):
         api.load_model("models:/modle@champion")
+
+
+def test_without_labels_the_champion_moves_only_to_a_better_label_free_score(
+    trained, tiny, tmp_path
+):
+    store, champions = Store(), []
+    for number, score in enumerate([30.0, 20.0, 0.0, 31.0]):
+        run = RunDirectory(tmp_path / str(number))
+        MirroredRun(store, run, experiment("dacs", tiny | {"data.val": None}))
+        shutil.copy(trained.model, run.model)
+        run.append(Record(4, 0, {"label_free/combined": score}))
+        run.finish(4, None, None, "sha")
+        champions.append(register(store, run, "model", "a test").champion_version)
+    assert champions == [1, 1, 1, 4]
+
+
+def test_command_that_never_began_can_be_corrected_in_place(tiny, tmp_path):
+    store, run = Store(), RunDirectory(tmp_path)
+    refused = MirroredRun(store, run, experiment("dacs", tiny | {"train.workers": 9}))
+    config = load_config(["dacs", "laptop"], tiny)
+    corrected = MirroredRun(store, run, experiment_for(config, run, run.path))
+    assert (run.experiment().config.train.groups, corrected.id != refused.id) == (1, True)
 
 
 def test_metrics_arrive_once_whatever_the_class_names_and_restarts(tiny, tmp_path):

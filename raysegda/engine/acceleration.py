@@ -1,7 +1,5 @@
 """Trading time for memory, and start-up time for speed."""
 
-import ctypes
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -14,16 +12,6 @@ from torch.utils.checkpoint import checkpoint
 
 from raysegda.config.schema import Config
 from raysegda.models.segmenter import Segmenter
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-
-
-def keep_freed_memory() -> None:
-    """glibc would hand a step's activations back to the system, and fault them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
-        mallopt(M_MMAP_THRESHOLD, 2**25)  # the most that it takes
 
 
 def blocks(module: nn.Module) -> Iterator[nn.Module]:

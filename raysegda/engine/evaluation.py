@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from raysegda import distributed
+from raysegda.allocator import keep_freed_memory
 from raysegda.config.benchmarks import CITYSCAPES_CLASSES, SYNTHIA_MEANS
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import VOID
@@ -77,6 +78,7 @@ def evaluate(
     model: TrainedModel, dataset: Dataset, advance: Callable[[int], object] = lambda rows: None
 ) -> Scores:
     """The workers share out the images, and all return the same scores."""
+    keep_freed_memory()
     classes, manifest = model.classes, dataset.manifest
     counts = manifest.conditions or {"": len(dataset)}
     condition_of = np.repeat(np.arange(len(counts)), list(counts.values()))

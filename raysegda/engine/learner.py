@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 from raysegda import distributed
+from raysegda.allocator import keep_freed_memory
 from raysegda.config.schema import Config
 from raysegda.data.plan import INNER, PADDING, Batch
 from raysegda.engine.acceleration import (
     compile_network,
-    keep_freed_memory,
     recompute_activations,
     uncompiled,
 )

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from raysegda.allocator import keep_freed_memory
 from raysegda.data.dataset import MANIFEST, Dataset
 from raysegda.data.images import colourise, decode_image, encode_png, find_images, name_clashes
 from raysegda.data.sources import SourceFile
@@ -85,6 +86,7 @@ def write_masks(
     advance: Callable[[int], object],
 ) -> None:
     """A few images are in memory at a time. An unreadable one does not hold up the others."""
+    keep_freed_memory()
     problems: list[str] = []
 
     def decode(picture: Picture) -> np.ndarray | None:

@@ -23,6 +23,7 @@ from raysegda.files import (
     write_json,
     write_text,
 )
+from raysegda.provenance import code_version
 
 FORMAT_VERSION = 1
 RUN_FILE, SWEEP_FILE, RESULT_FILE = "run.json", "sweep.json", "result.json"
@@ -96,11 +97,19 @@ class RunDirectory:
     def exists(self) -> bool:
         return self._run.exists()
 
+    def has_begun(self) -> bool:
+        """Until then there is nothing to lose, and the command may be corrected."""
+        return self.exists() and bool(self.records() or self.saved_steps() or self.result())
+
+    def code_versions(self) -> list[str]:
+        """Of each command that may have trained it."""
+        return self._content()["code_versions"] if self.has_begun() else []
+
     def check(self, experiment: Experiment) -> None:
         """Refuse unless the directory is free or holds this same experiment."""
-        if self.exists():
+        if self.has_begun():
             refuse_differences(self.path, self.experiment().identity(), experiment.identity())
-        else:
+        elif not self.exists():
             ours = [self.checkpoints, self.panels, self.predictions, self.model, self.config]
             ours += [self.error, self._result, self._metrics, self._progress]
             refuse_overwriting(self.path, [SWEEP_FILE, *(path.name for path in ours)])
@@ -108,8 +117,10 @@ class RunDirectory:
     def claim(self, experiment: Experiment, mlflow_run_id: str | None = None) -> None:
         self.check(experiment)
         config = experiment.config.model_dump(mode="json")
+        versions = self.code_versions() + ([] if self.result() else [code_version()])
         content = {
             "format_version": FORMAT_VERSION,
+            "code_versions": list(dict.fromkeys(versions)),
             "config": config,
             "classes": experiment.classes,
             "fingerprints": experiment.fingerprints,

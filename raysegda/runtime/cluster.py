@@ -77,6 +77,8 @@ def _private() -> Iterator[None]:
         "RAY_TRAIN_METRICS_ENABLED": "0",
         # At Ray's default of 15, any other busy program all but stops training.
         "RAY_worker_niceness": "0",
+        # Else a reader is ended between two windows, and the next one imports everything again.
+        "RAY_idle_worker_killing_time_threshold_ms": "900000",
         "RAY_enable_metrics_collection": "0",
     }
     with (

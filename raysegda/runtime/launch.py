@@ -28,7 +28,7 @@ def experiment_for(config: Config, run: RunDirectory, out: Path) -> Experiment:
                 copy_file(init, shared)
             init = shared
         settings["model.init"] = str(init)
-    if config.train.groups == AUTO and run.exists():
+    if config.train.groups == AUTO and run.has_begun():
         # A resumed run keeps its global batch, whatever the number of workers.
         settings["train.groups"] = run.experiment().config.train.groups
     config = build(Config, settings)

@@ -83,6 +83,10 @@ def _explained(error: Exception) -> str | None:
         return str(getattr(error, "cause", error))
     if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return f"The disk is full ({error}). Free some space, and repeat the command to continue."
-    if isinstance(error, OSError | RuntimeError | ray.exceptions.RayError):
+    # Gloo reports a lost peer as a plain RuntimeError.
+    maybe_a_peer = isinstance(error, RuntimeError) and torch.distributed.is_initialized()
+    if maybe_a_peer or isinstance(
+        error, OSError | torch.AcceleratorError | ray.exceptions.RayError
+    ):
         return None
     return "".join(traceback.format_exception(error)).strip()

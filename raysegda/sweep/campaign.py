@@ -123,13 +123,17 @@ class Campaign:
         for run in job.runs:
             if not run.inheritance().whole:
                 sharing.offer(run)
-        if limit := self.sweep.options.keep_models:
-            state = self.directory.state()
-            kept = {trial.name for trial in state.ranked[:limit]}
-            for cell in state.cells:
-                for trial in cell.trials:
-                    if cell.role != "source" and trial.final and trial.name not in kept:
-                        trial.run.model.unlink(missing_ok=True)
+        self._drop_surplus_models()
+
+    def _drop_surplus_models(self) -> None:
+        if not (limit := self.sweep.options.keep_models):
+            return
+        sources = {t.name for s in self.settings if s.role == "source" for t in s.trials}
+        runs = [r for job in self.jobs for r in job.runs if r.path.name not in sources]
+        held = [run for run in runs if run.model.exists() and run.result()]
+        metric = metric_of(self.sweep.criterion)
+        for run in sorted(held, key=lambda run: -run.final_metrics().get(metric, 0))[limit:]:
+            run.model.unlink()
 
 
 def _keys(job: Job) -> set[str]:

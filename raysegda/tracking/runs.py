@@ -98,7 +98,10 @@ class MirroredRun(TrackedRun):
         experiment: Experiment,
         parent: TrackedRun | None = None,
     ) -> None:
-        super().__init__(store, directory.mlflow_run_id(), directory.path.name, parent)
+        # MLflow's parameters cannot change, so a corrected command gets a new run.
+        same = directory.exists() and directory.experiment().identity() == experiment.identity()
+        run_id = directory.mlflow_run_id() if same else None
+        super().__init__(store, run_id, directory.path.name, parent)
         self.directory, self.experiment = directory, experiment
         directory.claim(experiment, self.id)
         self._closed = False
