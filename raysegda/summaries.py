@@ -30,7 +30,11 @@ def dataset(prepared: Dataset) -> None:
 
 def run(outcome: TrainOutcome, out: str) -> None:
     result = outcome.result
-    score = "" if result.miou is None else f", mIoU {result.miou:.2f} on data.val"
+    score = (
+        ", unscored as there is no data.val"
+        if result.miou is None
+        else f", mIoU {result.miou:.2f} on data.val"
+    )
     print(f"Finished {result.steps} steps{score}. The model is in {out}")
     _registration(outcome.registration)
 

@@ -97,6 +97,18 @@ def test_board_hands_a_leg_to_a_restarted_crew_but_not_for_ever():
     asyncio.run(scenario())
 
 
+def test_crew_stays_while_the_others_still_wait_for_their_nodes():
+    async def scenario():
+        board = Board(8)
+        await board.need(1)
+        outcome = asyncio.create_task(board.run("leg"))
+        assert [await board.take(0), await board.take(1)] == ["leg", "leave"]
+        await board.finish(0, None)
+        assert await outcome is None
+
+    asyncio.run(scenario())
+
+
 def test_job_takes_its_files_along_and_no_secret_or_local_path(tmp_path, monkeypatch):
     (tmp_path / "sweeps").mkdir()
     (tmp_path / "sweeps/s.yaml").write_text("base: [prn, ../mine.yaml]")

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from downloads import Download, official_train_ids, save, zip_up
-from helpers import FORMATS, needs_genuine_files, train_here
+from helpers import FORMATS, experiment, needs_genuine_files, train_here
 from PIL import Image
 
 from raysegda import api
@@ -168,6 +168,13 @@ def root(tmp_path_factory):
     for kind in LAYOUTS:
         api.prepare(kind, Download(folder / "raw" / kind, kind).root, folder / kind)
     return folder
+
+
+def test_benchmark_without_its_validation_split_still_resolves(root, tmp_path):
+    for name in ("gta", "cityscapes/train"):
+        shutil.copytree(root / name, tmp_path / name)
+    settings = {"data.root": tmp_path, "rare_class.min_pixels": 10}
+    assert experiment("prn gta-cityscapes", settings).config.data.val is None
 
 
 @pytest.mark.parametrize("benchmark", BENCHMARKS)

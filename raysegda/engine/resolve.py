@@ -68,6 +68,9 @@ def open_datasets(config: Config) -> dict[str, Dataset]:
         location = getattr(data, role)
         if not location and data.benchmark and data.root:
             location = locate(data.root) / getattr(BENCHMARKS[data.benchmark], role)
+            # A download may lack the validation split. The run then has no score, and says so.
+            if role == "val" and not location.exists():
+                continue
         if location:
             with _naming(f"data.{role}"):
                 datasets[f"data.{role}"] = Dataset(location)

@@ -36,6 +36,7 @@ Order = Leg | Literal["wait", "leave"]
 class Board:
     def __init__(self, crews: int) -> None:
         self._present, self._needed = set(range(crews)), crews
+        self._up: set[int] = set()  # The others may be waiting for nodes that never come.
         self._waiting: asyncio.Queue[_Entry | None] = asyncio.Queue()
         self._held: dict[int, _Entry] = {}
         self._losses: Counter[int] = Counter()
@@ -51,9 +52,11 @@ class Board:
 
     async def take(self, crew: int) -> Order:
         """A crew that was started again gets the leg that it held."""
+        self._up.add(crew)
         if crew not in self._held:
             self._losses[crew] = 0
-            if len(self._present) > self._needed or crew not in self._present:
+            if len(self._up) > self._needed:
+                self._up.discard(crew)
                 self._present.discard(crew)
                 return "leave"
             with suppress(TimeoutError):
@@ -71,6 +74,7 @@ class Board:
 
     async def lost(self, crew: int, error: str, final: bool) -> bool:
         """The crew's workers are gone. Returns whether to start new ones."""
+        self._up.discard(crew)
         entry = self._held.get(crew)
         steady = entry and time.monotonic() - entry.taken > STEADY_SECONDS
         self._losses[crew] = 1 if steady else self._losses[crew] + 1
@@ -88,7 +92,7 @@ class Board:
     async def need(self, crews: int) -> None:
         """Idle crews beyond this number leave, and give their resources back."""
         self._needed = min(self._needed, crews)
-        for _ in range(len(self._present) - self._needed):
+        for _ in range(len(self._up) - self._needed):
             self._waiting.put_nowait(None)
 
     async def close(self) -> None:
