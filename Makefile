@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/raysegda demo
 
 test: lint
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 faults: .venv/.installed-dev .servers
 	$(BIN)/pip install -e '.[server]'
