@@ -30,7 +30,8 @@ class Gap:
 def leaders(state: SweepState) -> dict[str | None, Cell]:
     """The cell with the best mean, for each set of validation data. Of equals, the first."""
     scored = [cell for cell in state.cells if cell.scores(state.shown)]
-    return {c.data: c for c in sorted(scored[::-1], key=lambda c: c.mean(state.shown) or 0)}
+    ranked = sorted(scored, key=lambda cell: cell.mean(state.shown) or 0, reverse=True)
+    return {cell.data: cell for cell in reversed(ranked)}
 
 
 def paired_gap(scores: dict[int, float], leading: dict[int, float]) -> Gap | None:
