@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -24,11 +25,12 @@ from raysegda.errors import InputError
 
 pytestmark = pytest.mark.ray
 
-# In order: a good rate, one too low to learn, one that blows up, and a good one again.
+# In order: a good rate, one too low to learn, one that blows up, and all but the first again.
+# How two different good rates rank after 30 steps depends on the processor's rounding.
 SWEEP = """
 base: [prn, laptop]
 space:
-  optim.lr: [3e-3, 1e-9, 1e30, 4e-3]
+  optim.lr: [3e-3, 1e-9, 1e30, 3.000000000001e-3]
 asha: {reduction: 2, rungs: 1}
 search_seed: 5  # leaves them in this order
 concurrent: 1
@@ -210,8 +212,14 @@ def test_staged_search_without_labels_survives_sigterm_and_pays_once(tiny, tmp_p
         in client.get_model_version_by_alias("m", "champion").tags["chosen_by"]
     )
 
-    # Another sweep with the same source model and the best cell computes nothing.
+    # As if the driver had been killed just as each trial ended. The next command tidies up.
     monkeypatch.setenv("RAYSEGDA_HOME", str(tmp_path / "home"))
+    shutil.rmtree(tmp_path / "home/finished")
+    state.best.run.checkpoint_at(12).touch()
+    api.sweep(tmp_path / "sweep.yaml", settings, out=tmp_path / "out")
+    assert state.best.run.saved_steps() == []
+
+    # Another sweep with the same source model and the best cell computes nothing.
     cell = state.cell_of(state.best).values
     other = api.sweep(tmp_path / "sweep.yaml", settings | cell, out=tmp_path / "other").state
     assert (other.steps_taken, other.best.final) == (0, state.best.final)

@@ -119,10 +119,13 @@ class Campaign:
         self._describe()
         self.admit([setting], experiments)
 
-    def conclude(self, job: Job) -> None:
-        for run in job.runs:
-            if not run.inheritance().whole:
-                sharing.offer(run)
+    def conclude(self, jobs: Iterable[Job]) -> None:
+        """Offer what they finished to other sweeps, and free their disk. Safe to repeat."""
+        for job in jobs:
+            job.drop_spent_checkpoints()
+            for run in job.runs:
+                if not run.inheritance().whole:
+                    sharing.offer(run)
         self._drop_surplus_models()
 
     def _drop_surplus_models(self) -> None:

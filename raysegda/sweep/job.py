@@ -64,6 +64,9 @@ class Job:
         for member in self.open_members():
             with suppress(TrainingError):  # Its error.txt says why, and the other seeds go on.
                 _advance(member, train, None)
+        self.drop_spent_checkpoints()
+
+    def drop_spent_checkpoints(self) -> None:
         for run in self.runs:
             if run.standing().status in OVER:
                 run.drop_checkpoints()

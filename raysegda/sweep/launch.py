@@ -143,6 +143,8 @@ def _conclude(campaign: Campaign, status: str) -> SweepState:
     for mirror in campaign.mirrors.values():
         mirror.close()
     parent.set_status(status)
+    # A job that ended just as the sweep was broken off has not been concluded.
+    campaign.conclude(campaign.jobs)
     state = write_report(directory)
     if best := state.best:
         # The sweep's directory then serves as a MODEL.

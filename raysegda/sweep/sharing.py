@@ -68,8 +68,8 @@ def _entry(experiment: Experiment) -> Path:
 
 
 def offer(run: RunDirectory) -> None:
-    """Let later sweeps find a run that has just been trained to its end."""
-    if (result := run.result()) and run.code_versions() == [code_version()]:
+    """Let later sweeps find a run that has been trained to its end."""
+    if (result := run.result()) and run.model.exists() and run.code_versions() == [code_version()]:
         with suppress(OSError):
             entry = {"path": str(run.path), "weights_sha256": result.weights_sha256}
             write_json(_entry(run.experiment()), entry)

@@ -54,7 +54,7 @@ class _Queue(Searcher):
             if not member.run.error.exists():
                 with suppress(OSError):
                     write_text(member.run.error, "Its Tune trial broke off. See ray.log.")
-        self.campaign.conclude(job)
+        self.campaign.conclude([job])
         self._release()
 
     def _release(self) -> None:
