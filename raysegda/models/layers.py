@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+
 
 def resize(maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
     if tuple(maps.shape[-2:]) == tuple(size):
@@ -73,9 +75,12 @@ class ConvBnRelu(nn.Module):
     def of_pieces(self, pieces: Sequence[Tensor]) -> Tensor:
         """The same as of their concatenation, which is never made."""
         weights = self.conv.weight.chunk(len(pieces), 1)
+        # With AVX2, a large 3×3 convolution's weight gradient takes 2.5× as long in channels-last.
+        learning_on_avx2 = AVX2 and pieces[0].is_cpu and pieces[0].requires_grad
+        laid = Tensor.contiguous if learning_on_avx2 and self.conv.padding[0] else channels_last
         return self.activate(
             added(
-                F.conv2d(piece, channels_last(weight), padding=self.conv.padding)
+                F.conv2d(laid(piece), laid(weight), padding=self.conv.padding)
                 for piece, weight in zip(pieces, weights, strict=True)
             )
         )
