@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 import torchvision
@@ -94,6 +95,44 @@ def test_weights_that_do_not_fit_are_refused_with_a_count(
     with pytest.raises(InputError, match=message):
         build_encoder(architecture(encoder="mit_b1" if fault == "size" else "mit_b0"), str(file))
     assert not (tmp_path / "trap-sprung").exists()
+
+
+TIMM_FAMILIES = ["test_resnet", "test_efficientnet", "test_convnext", "test_vit", "test_nfnet"]
+
+
+def timm_file(folder, tensors):
+    save_file(tensors, folder / "weights.safetensors")
+    return str(folder / "weights.safetensors")
+
+
+@pytest.mark.parametrize("classes", [1000, 7, 0])
+@pytest.mark.parametrize("name", TIMM_FAMILIES)
+def test_timm_encoder_holds_its_files_weights_whatever_the_classifier(name, classes, tmp_path):
+    tensors = timm.create_model(name, num_classes=classes).state_dict()
+    tensors = {key: torch.rand_like(value, dtype=torch.float32) for key, value in tensors.items()}
+    encoder = build_encoder(architecture(encoder=name), timm_file(tmp_path, tensors))
+    stored = {value.numpy().tobytes() for value in tensors.values()}
+    assert {value.detach().numpy().tobytes() for value in encoder.parameters()} <= stored
+
+
+@pytest.mark.parametrize("fault", ["prefix", "other model", "part missing", "empty"])
+@pytest.mark.parametrize("name", TIMM_FAMILIES)
+def test_timm_encoder_never_starts_from_random_weights_unasked(name, fault, tmp_path):
+    own = timm.create_model(name).state_dict()
+    tensors = {
+        "prefix": {f"net.{key}": value for key, value in own.items()},
+        "other model": timm.create_model("test_byobnet").state_dict(),
+        "part missing": dict(list(own.items())[1:]),
+        "empty": {},
+    }[fault]
+    with pytest.raises(InputError, match=r"\d+ tensors matched"):
+        build_encoder(architecture(encoder=name), timm_file(tmp_path, tensors))
+
+
+def test_deeper_models_weights_are_refused_though_every_tensor_matches(tmp_path):
+    file = timm_file(tmp_path, timm.create_model("resnet34").state_dict())
+    with pytest.raises(InputError, match=r"100 of 100 .*layer1\.2.* is not in the network"):
+        build_encoder(architecture(encoder="resnet18"), file)
 
 
 @pytest.mark.parametrize(

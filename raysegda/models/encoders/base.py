@@ -5,6 +5,7 @@ from pathlib import Path
 from torch import nn
 
 from raysegda.cache import fetched
+from raysegda.errors import InputError
 from raysegda.models.weights import Tensors, hub_file, read_tensors
 from raysegda.store_path import locate
 
@@ -33,4 +34,6 @@ def pretrained_tensors(pretrained: bool | str, repository: str) -> tuple[Tensors
         if isinstance(pretrained, str)
         else hub_file(repository, WEIGHT_FILES)
     )
-    return read_tensors(file), file
+    if not (tensors := read_tensors(file)):
+        raise InputError(f"{file} is empty, so 0 tensors matched. Give the encoder's state_dict.")
+    return tensors, file
