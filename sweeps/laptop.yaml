@@ -1,4 +1,4 @@
-# PRN's three loss settings on a CPU: about 30 minutes on 2 cores.
+# PRN's three loss settings on a CPU: 25 to 40 minutes on 2 cores.
 #   raysegda sweep sweeps/laptop.yaml data.source=DIR data.target=DIR data.val=DIR --out DIR
 base: [prn, laptop]
 space:
