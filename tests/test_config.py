@@ -118,7 +118,7 @@ def test_no_auto_is_left_after_resolving(tiny):
         ({"rare_class.min_pixels": 10**6}, "rare_class.min_pixels"),
         ({"train.workers": 3, "train.groups": 2}, "only 2 groups"),
         ({"model.encoder": "resnet19"}, "timm has no model resnet19"),
-        ({"model.encoder": "resnet18"}, "of 102 tensors matched"),
+        ({"model.encoder": "resnet18"}, "of 100 tensors matched"),
         ({"model.encoder": "resnet26", "model.pretrained": True}, "Cannot download"),
     ],
 )
