@@ -13,7 +13,7 @@ from pathlib import Path
 from inputs import in_new_process, keep_cache_in, learner_for, write_inputs
 
 from raysegda.data.plan import SamplePlan
-from raysegda.engine.pace import peak_bytes
+from raysegda.train.throughput import peak_bytes
 
 # Every method, size and benchmark appears at least once.
 PRESETS = [

@@ -23,9 +23,9 @@ from step import timed
 
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import fitted_size
-from raysegda.engine.evaluation import evaluate
-from raysegda.engine.prediction import find_pictures, write_masks
+from raysegda.inference.prediction import find_pictures, write_masks
 from raysegda.models.trained import TrainedModel
+from raysegda.train.evaluation import evaluate
 
 Network = Callable[[torch.Tensor], torch.Tensor]
 CLASSES = 19

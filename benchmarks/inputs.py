@@ -16,10 +16,10 @@ from raysegda.config.benchmarks import BENCHMARKS, CITYSCAPES_CLASSES
 from raysegda.config.loading import Settings, load_config
 from raysegda.data.folder import read_folder
 from raysegda.data.preparation import write_datasets
-from raysegda.engine.automatic import DAFORMER
-from raysegda.engine.learner import Learner
-from raysegda.engine.resolve import resolve
 from raysegda.models.encoders import build_encoder
+from raysegda.runs.automatic import DAFORMER
+from raysegda.runs.resolve import resolve
+from raysegda.train.learner import Learner
 
 
 def device() -> torch.device:

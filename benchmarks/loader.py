@@ -18,7 +18,7 @@ import psutil
 
 from raysegda.config.loading import load_config
 from raysegda.data.plan import SamplePlan
-from raysegda.engine.resolve import resolve
+from raysegda.runs.resolve import resolve
 from raysegda.runtime.cluster import ray_session
 from raysegda.runtime.output import output_to
 from raysegda.runtime.stream import stream

@@ -13,10 +13,10 @@ import cv2
 import torch
 
 from raysegda.config.loading import load_config, parse_overrides
-from raysegda.engine.loop import Loop
-from raysegda.engine.resolve import resolve
-from raysegda.engine.run_directory import RunDirectory
-from raysegda.locks import exclusive
+from raysegda.runs.directory import RunDirectory
+from raysegda.runs.resolve import resolve
+from raysegda.storage.locks import exclusive
+from raysegda.train.loop import Loop
 
 METHODS = {
     "source-only": "source-only laptop",

@@ -21,8 +21,8 @@ import torch
 from raysegda.config.loading import Settings, parse_overrides
 from raysegda.config.schema import Config
 from raysegda.data.plan import Batch, SamplePlan
-from raysegda.engine.pace import peak_bytes
-from raysegda.engine.transfer import overlapped
+from raysegda.train.throughput import peak_bytes
+from raysegda.train.transfer import overlapped
 
 DTU_INTERVAL = 10  # one round of DTU's rescoring, and then the update
 TCR_FRAMES_PER_STEP = 2975 / 4000  # Cityscapes, at the paper's I

@@ -12,8 +12,8 @@ from typing import Any
 
 from raysegda.config.loading import PRESETS, read_yaml
 from raysegda.errors import InputError
-from raysegda.files import DETACHED, MLFLOW_SCHEMES
-from raysegda.store_path import locate
+from raysegda.storage.files import DETACHED, MLFLOW_SCHEMES
+from raysegda.storage.paths import locate
 
 FILE_KEYS = (
     "data.source",

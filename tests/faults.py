@@ -7,8 +7,8 @@ from contextlib import suppress
 import psutil
 from helpers import as_arguments, history
 
-from raysegda.engine.run_directory import RunDirectory
-from raysegda.store_path import locate
+from raysegda.runs.directory import RunDirectory
+from raysegda.storage.paths import locate
 
 # With every kind of state: teacher, PRN, optimiser, DTU's buffer and TCR's store.
 PRESETS = "prn"

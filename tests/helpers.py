@@ -11,10 +11,10 @@ import torch
 
 from raysegda.config.loading import load_config
 from raysegda.data.plan import SamplePlan
-from raysegda.engine.learner import Learner
-from raysegda.engine.loop import Loop, read_in_process
-from raysegda.engine.resolve import resolve
-from raysegda.engine.run_directory import RunDirectory
+from raysegda.runs.directory import RunDirectory
+from raysegda.runs.resolve import resolve
+from raysegda.train.learner import Learner
+from raysegda.train.loop import Loop, read_in_process
 
 CPU = torch.device("cpu")
 REPOSITORY = Path(__file__).parent.parent

@@ -12,13 +12,13 @@ from ray.autoscaler._private.util import validate_config
 from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 
 from raysegda import api, jobs
-from raysegda.cli import _configs_and_overrides
+from raysegda.cli.options import configs_and_overrides
 from raysegda.config.loading import read_yaml
 from raysegda.config.schema import TrainSettings
 from raysegda.errors import InputError
 from raysegda.runtime import capacity
 from raysegda.runtime.board import MAX_LOSSES, Board
-from raysegda.store_path import locate
+from raysegda.storage.paths import locate
 
 CLUSTER = REPOSITORY / "cluster"
 
@@ -36,7 +36,7 @@ def test_launcher_file_is_valid_private_and_on_spot_workers():
 def test_rayjob_runs_a_valid_sweep():
     words = shlex.split(read_yaml(CLUSTER / "kuberay/rayjob.yaml")["spec"]["entrypoint"])
     file = REPOSITORY / words[2].removeprefix("/opt/raysegda/")
-    assert api.plan_sweep(file, _configs_and_overrides(words[3 : words.index("--out")])[1]).trials
+    assert api.plan_sweep(file, configs_and_overrides(words[3 : words.index("--out")])[1]).trials
 
 
 def test_slurm_script_starts_a_head_and_workers_and_passes_the_command_on(tmp_path):

@@ -14,8 +14,8 @@ from raysegda.config.benchmarks import BENCHMARKS, CITYSCAPES_CLASSES
 from raysegda.data import shards
 from raysegda.data.dataset import Dataset
 from raysegda.data.layouts import LAYOUTS
+from raysegda.data.metrics import scores_from
 from raysegda.data.overview import overview
-from raysegda.engine.evaluation import scores_from
 from raysegda.errors import InputError
 
 

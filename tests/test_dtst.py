@@ -11,7 +11,6 @@ from helpers import learner_and_plan, take_steps, train_here
 from torch.testing import assert_close
 
 from raysegda import api
-from raysegda.engine.optimiser import learning_rate
 from raysegda.models.layers import as_images
 from raysegda.models.weights import weights_sha256
 from raysegda.parts import strong_view, tcr
@@ -19,6 +18,7 @@ from raysegda.parts.dsu import perturb_statistics
 from raysegda.parts.dtu import DynamicTeacher, certainty, neighbourhood_density
 from raysegda.parts.tcr.layout import scatter_objects
 from raysegda.parts.tcr.ranking import balanced_weights, choose_donors, class_iou
+from raysegda.train.optimiser import learning_rate
 
 
 def test_scores_thresholds_and_negative_labels(from_source):

@@ -12,7 +12,6 @@ from helpers import learner_and_plan
 from scipy import ndimage
 from torch.testing import assert_close
 
-from raysegda.engine.optimiser import learning_rate
 from raysegda.models.heads import MlpFusion
 from raysegda.parts.classmix import class_mask
 from raysegda.parts.colour import gaussian_blur, rotate_hue, scale_saturation
@@ -20,6 +19,7 @@ from raysegda.parts.contrast import contrastive_loss, sample_pixels
 from raysegda.parts.feature_distance import thing_cells
 from raysegda.parts.fourier import swap_amplitude
 from raysegda.parts.pixels import cross_entropy
+from raysegda.train.optimiser import learning_rate
 
 seeds = pytest.mark.parametrize("seed", range(4))
 

@@ -10,17 +10,17 @@ from helpers import CPU, claimed, failing_at, learner_and_plan, take_steps, trai
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from raysegda import cache
 from raysegda.config.schema import TrainSettings
 from raysegda.data import frames
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import fit_image, fit_mask
 from raysegda.data.masks import value_counts
-from raysegda.engine.acceleration import blocks
-from raysegda.engine.loop import Loop
 from raysegda.models.heads import ContextFusion
 from raysegda.models.layers import dilated_depthwise, resize
 from raysegda.runtime.capacity import divide
+from raysegda.storage import cache
+from raysegda.train.acceleration import blocks
+from raysegda.train.loop import Loop
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -20,9 +20,9 @@ from mlflow import MlflowClient
 
 from raysegda import api
 from raysegda.data.plan import SamplePlan
-from raysegda.engine.loop import Loop
-from raysegda.engine.run_directory import RunDirectory
 from raysegda.errors import InputError
+from raysegda.runs.directory import RunDirectory
+from raysegda.train.loop import Loop
 
 
 def client_in(folder):

@@ -26,9 +26,9 @@ from local import LocalCluster
 from mlflow import MlflowClient
 
 from raysegda import api
-from raysegda.engine.run_directory import RunDirectory
-from raysegda.files import copy_file
-from raysegda.store_path import locate
+from raysegda.runs.directory import RunDirectory
+from raysegda.storage.files import copy_file
+from raysegda.storage.paths import locate
 
 pytestmark = pytest.mark.slow
 LOOPBACK = {"127.0.0.1", "::ffff:127.0.0.1", "::1"}

@@ -7,9 +7,9 @@ from helpers import EVERYTHING, claimed, experiment, failing_at, learner_and_pla
 
 from raysegda import api
 from raysegda.data.plan import SamplePlan
-from raysegda.engine.learner import Learner
-from raysegda.engine.loop import Loop
-from raysegda.engine.transfer import overlapped
+from raysegda.train.learner import Learner
+from raysegda.train.loop import Loop
+from raysegda.train.transfer import overlapped
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GPU = torch.device("cuda")

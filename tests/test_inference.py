@@ -22,12 +22,12 @@ from raysegda.config.benchmarks import CITYSCAPES_CLASSES
 from raysegda.config.inference import Inference
 from raysegda.data.dataset import Dataset
 from raysegda.data.layouts import CITYSCAPES_IDS
-from raysegda.engine import submission
-from raysegda.engine.evaluation import evaluate
-from raysegda.engine.prediction import find_pictures
+from raysegda.data.prefetch import ahead
 from raysegda.errors import InputError
+from raysegda.inference import submission
+from raysegda.inference.prediction import find_pictures
 from raysegda.models.upsampling import upsampled_argmax
-from raysegda.threads import ahead
+from raysegda.train.evaluation import evaluate
 
 
 @pytest.fixture(scope="module")

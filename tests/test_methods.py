@@ -23,13 +23,13 @@ from raysegda.config.benchmarks import BENCHMARKS, CITYSCAPES_CLASSES
 from raysegda.config.loading import load_config
 from raysegda.config.types import Section
 from raysegda.data.plan import INNER, SamplePlan
-from raysegda.engine.collapse import collapse_warning
-from raysegda.engine.loop import Loop
-from raysegda.engine.resolve import resolve
-from raysegda.engine.run_directory import Record
 from raysegda.errors import InputError
 from raysegda.models.encoders import Encoder
 from raysegda.parts.base import Part
+from raysegda.runs.collapse import collapse_warning
+from raysegda.runs.directory import Record
+from raysegda.runs.resolve import resolve
+from raysegda.train.loop import Loop
 
 METHODS = {
     "source-only": {"source"},

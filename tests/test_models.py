@@ -16,7 +16,6 @@ from transformers import SegformerConfig, SegformerForImageClassification
 
 from raysegda import api
 from raysegda.config.benchmarks import CITYSCAPES_CLASSES
-from raysegda.engine.automatic import DAFORMER
 from raysegda.errors import InputError
 from raysegda.models.encoders import build_encoder
 from raysegda.models.hrda import build_network
@@ -25,6 +24,7 @@ from raysegda.models.trained import TrainedModel
 from raysegda.models.weights import rename
 from raysegda.parts.base import View
 from raysegda.parts.pixels import cross_entropy, view_loss
+from raysegda.runs.automatic import DAFORMER
 
 
 def architecture(**changes):

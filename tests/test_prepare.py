@@ -17,8 +17,8 @@ from raysegda.data.classes import read_classes
 from raysegda.data.dataset import Dataset
 from raysegda.data.overview import overview
 from raysegda.errors import InputError
-from raysegda.locks import exclusive
 from raysegda.runtime import preparing
+from raysegda.storage.locks import exclusive
 
 RNG = np.random.default_rng(0)
 PIXELS = RNG.integers(256, size=(20, 30, 3), dtype=np.uint8)

@@ -13,11 +13,11 @@ from helpers import EVERYTHING, as_arguments, claimed, command, experiment, hist
 from mlflow import MlflowClient
 
 from raysegda import api
-from raysegda.engine.loop import Loop, read_in_process
-from raysegda.engine.run_directory import RunDirectory
+from raysegda.runs.directory import RunDirectory
 from raysegda.runtime import stream as streams
 from raysegda.runtime.backend import Trainer, torch_config
 from raysegda.runtime.cluster import ray_session
+from raysegda.train.loop import Loop, read_in_process
 
 pytestmark = pytest.mark.ray
 

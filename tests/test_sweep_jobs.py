@@ -10,13 +10,13 @@ from sklearn.metrics import confusion_matrix, jaccard_score
 
 from raysegda.config.loading import as_settings
 from raysegda.config.rules import why_unused
-from raysegda.engine.label_free import Reading, scores_of
-from raysegda.engine.loop import Loop
-from raysegda.engine.run_directory import Record, RunDirectory
+from raysegda.runs.directory import Record, RunDirectory
 from raysegda.sweep import sharing
 from raysegda.sweep.asha import RecordedAsha
 from raysegda.sweep.file import Asha
 from raysegda.sweep.job import Job, Member
+from raysegda.train.label_free import Reading, scores_of
+from raysegda.train.loop import Loop
 
 
 def train(leg):

@@ -10,9 +10,9 @@ from helpers import claimed
 from scipy import stats
 
 from raysegda import api
-from raysegda.engine.run_directory import Record, Verdict
+from raysegda.report.significance import paired_gap, rankings
+from raysegda.runs.directory import Record, Verdict
 from raysegda.sweep.directory import SweepDirectory
-from raysegda.sweep.evidence import paired_gap, rankings
 
 NASTY = "=<b>&_%|x$^{\\日"
 

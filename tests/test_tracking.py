@@ -9,9 +9,9 @@ from PIL import Image
 
 from raysegda import api
 from raysegda.config.loading import load_config
-from raysegda.engine.run_directory import Record, RunDirectory
 from raysegda.errors import InputError
 from raysegda.models.weights import weights_sha256
+from raysegda.runs.directory import Record, RunDirectory
 from raysegda.runtime.launch import experiment_for
 from raysegda.tracking.registry import register
 from raysegda.tracking.runs import MirroredRun

@@ -11,13 +11,13 @@ from sklearn.metrics import jaccard_score
 from raysegda import api
 from raysegda.config.loading import load_config
 from raysegda.data.dataset import Dataset
-from raysegda.engine import learner as learner_module
-from raysegda.engine.evaluation import confusion_matrix, scores_from
-from raysegda.engine.learner import Learner
-from raysegda.engine.loop import Loop
-from raysegda.engine.resolve import resolve
+from raysegda.data.metrics import confusion_matrix, scores_from
 from raysegda.errors import InputError, TrainingError
 from raysegda.models import weights
+from raysegda.runs.resolve import resolve
+from raysegda.train import learner as learner_module
+from raysegda.train.learner import Learner
+from raysegda.train.loop import Loop
 
 
 def moved(module):

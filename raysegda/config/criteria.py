@@ -1,4 +1,4 @@
-"""The scores that can choose a model. Higher is better. engine/label_free.py computes them."""
+"""The scores that can choose a model. Higher is better. train/label_free.py computes them."""
 
 from typing import Literal
 

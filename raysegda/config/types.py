@@ -23,7 +23,7 @@ def _as_pair(value: Any) -> Any:
     return tuple(value) if isinstance(value, list | tuple) else (value, value)
 
 
-# Typed as T because engine.resolve replaces every "auto" before anything reads it.
+# Typed as T because runs.resolve replaces every "auto" before anything reads it.
 Auto = Annotated[T, WrapValidator(_pass_auto), WrapSerializer(_pass_auto)]
 
 Precision = Literal["auto", "bf16", "fp16", "fp32"]

@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
-from raysegda.cache import cache_root, cached_place, fetched, has_room
 from raysegda.data.images import decode_image, open_upright
 from raysegda.errors import InputError, refuse
-from raysegda.files import check_version, file_sha256, file_stamp, write_bytes
-from raysegda.store_path import StorePath, locate
+from raysegda.storage.cache import cache_root, cached_place, fetched, has_room
+from raysegda.storage.files import check_version, file_sha256, file_stamp, write_bytes
+from raysegda.storage.paths import StorePath, locate
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"

@@ -9,10 +9,10 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from raysegda.cache import cache_root, has_room
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import Box, fit_image, fit_mask
-from raysegda.files import write_bytes
+from raysegda.storage.cache import cache_root, has_room
+from raysegda.storage.files import write_bytes
 
 VERSION = 1
 HEADER = struct.Struct("<4I")  # height, width, channels, checksum of the rest

@@ -13,7 +13,7 @@ from raysegda.data.frames import Frames
 from raysegda.data.images import VOID, Box
 from raysegda.data.masks import value_counts
 from raysegda.data.sampling import RareClassSampler
-from raysegda.seeding import generator
+from raysegda.data.seeding import generator
 
 CROP_REDRAWS = 10
 # ImageNet's mean colour, which is zero once normalised.

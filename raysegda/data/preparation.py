@@ -17,9 +17,9 @@ from raysegda.data.samples import Remarks, Split
 from raysegda.data.shards import INDEX_SCHEMA, RECEIPTS, Receipt, ShardJob, shard_jobs
 from raysegda.data.sheets import contact_sheet
 from raysegda.errors import InputError, refuse
-from raysegda.files import file_sizes, remove_tree, write_bytes
-from raysegda.locks import exclusive
-from raysegda.store_path import StorePath
+from raysegda.storage.files import file_sizes, remove_tree, write_bytes
+from raysegda.storage.locks import exclusive
+from raysegda.storage.paths import StorePath
 
 CONTACT_SHEET = "contact_sheet.png"
 UNUSABLE = "These files cannot be used. Fix them and repeat the command, which keeps its progress:"

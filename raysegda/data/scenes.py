@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from raysegda.seeding import generator
+from raysegda.data.seeding import generator
 
 COLOURS = {
     "sky": (135, 185, 235),

@@ -16,7 +16,7 @@ from raysegda.data.images import encode_png, open_photo, resize_mask
 from raysegda.data.masks import value_counts
 from raysegda.data.samples import Remarks, Sample
 from raysegda.errors import InputError
-from raysegda.files import atomic, file_sha256, write_bytes
+from raysegda.storage.files import atomic, file_sha256, write_bytes
 
 SHARD_BYTES = 128 * 2**20
 SHARD_ROWS = 128

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from raysegda.cache import fetched
 from raysegda.config.schema import Architecture
 from raysegda.config.types import Precision
 from raysegda.data.images import Box
 from raysegda.errors import InputError
-from raysegda.files import MODEL_FILE, check_version
 from raysegda.models.weights import Tensors, read_header, read_tensors, weights_sha256, write_stored
+from raysegda.storage.cache import fetched
+from raysegda.storage.files import MODEL_FILE, check_version
 
 FORMAT_VERSION = 1
 

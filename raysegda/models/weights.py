@@ -16,7 +16,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from raysegda.errors import InputError
-from raysegda.files import atomic
+from raysegda.storage.files import atomic
 
 Tensors = dict[str, Tensor]
 

@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from raysegda import distributed
 from raysegda.data.images import VOID
+from raysegda.models import distributed
 from raysegda.models.layers import resize
 from raysegda.models.segmenter import Output
 from raysegda.parts.base import Context, Group, Part, Values, View
@@ -32,7 +32,9 @@ class ClassScores(Part):
         return {}
 
     def after_step(self, step: int) -> Values:
-        self.scores = distributed.total(torch.stack(self._seen).sum(0)) / self.config.train.groups
+        self.scores = (
+            distributed.all_reduce(torch.stack(self._seen).sum(0)) / self.config.train.groups
+        )
         self._seen.clear()
         return {}
 

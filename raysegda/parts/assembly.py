@@ -4,7 +4,9 @@ from functools import partial
 from typing import Any
 
 from raysegda.config.loading import build
+from raysegda.config.plugins import find_class
 from raysegda.config.types import Section
+from raysegda.data.seeding import generator
 from raysegda.parts.adaptive import AdaptiveThreshold, ClassScores, NegativeLabels
 from raysegda.parts.base import Context, Part, seed_torch
 from raysegda.parts.classmix import ClassMix
@@ -21,8 +23,6 @@ from raysegda.parts.prn import Prn
 from raysegda.parts.strong_view import StrongView
 from raysegda.parts.tcr import Tcr
 from raysegda.parts.teacher import IntervalTeacher, Teacher
-from raysegda.plugins import find_class
-from raysegda.seeding import generator
 
 TEACHERS = {"ema": Teacher, "interval": IntervalTeacher, "dtu": DynamicTeacher}
 

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from raysegda.config.schema import Config
 from raysegda.config.types import Section
+from raysegda.data.seeding import generator
 from raysegda.models.layers import resize
 from raysegda.models.precision import autocast
 from raysegda.models.segmenter import Output, Segmenter
-from raysegda.seeding import generator
 
 Values = dict[str, Tensor]  # losses or diagnostics, by name
 

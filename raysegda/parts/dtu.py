@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from raysegda import distributed
 from raysegda.data.plan import SamplePlan
+from raysegda.data.seeding import generator
+from raysegda.models import distributed
 from raysegda.models.layers import as_images
 from raysegda.parts.base import Context, Group, Values, evaluating
 from raysegda.parts.teacher import Teacher
-from raysegda.seeding import generator
 
 FIRST_CHECK, CHECK_EVERY = 9, 3
 SND_PIXELS, SND_TEMPERATURE = 100, 0.05
@@ -71,20 +71,20 @@ class DynamicTeacher(Teacher):
         for index, pick, score in self._seen:
             picks[0, index], scores[0, index] = torch.tensor(pick).flatten(), score
         self._seen.clear()
-        self.picks = torch.cat([self.picks, distributed.total(picks)])
-        self.scores = torch.cat([self.scores, distributed.total(scores)])
+        self.picks = torch.cat([self.picks, distributed.all_reduce(picks)])
+        self.scores = torch.cat([self.scores, distributed.all_reduce(scores)])
 
     def _gain_rate(self, first_step: int) -> Tensor:
         """The share of remembered batches that the student now scores higher on."""
         gains = self.scores.new_zeros(())
         for age, (picks, scores) in enumerate(zip(self.picks, self.scores, strict=True)):
-            for index in distributed.my_share(len(scores)):
+            for index in distributed.shard(len(scores)):
                 if (first_step + age, index) not in self._images:
                     crops = [self._plan.target_again(p) for p in picks[index].view(-1, 4).tolist()]
                     pixels = torch.from_numpy(np.stack(crops)).to(gains.device)
                     self._images[first_step + age, index] = pixels
                 gains += self._score(first_step + age, index) > scores[index]
-        return distributed.total(gains) / self.scores.numel()
+        return distributed.all_reduce(gains) / self.scores.numel()
 
     @torch.no_grad()
     def _score(self, step: int, index: int) -> Tensor:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from raysegda.engine.run_directory import RunDirectory
+from raysegda.runs.directory import RunDirectory
 
 WAIT_SECONDS = 2
 # A leg that loses its workers this often, each time soon after starting, is given up.

@@ -14,10 +14,10 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysegda.errors import TrainingError
-from raysegda.files import write_text
 from raysegda.runtime.board import Board, Leg
 from raysegda.runtime.capacity import Slots
 from raysegda.runtime.worker import OUT_OF_MEMORY, work
+from raysegda.storage.files import write_text
 
 LEAVING_SECONDS = 20
 

@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from raysegda.engine.run_directory import Standing
+from raysegda.runs.directory import Standing
 
 MAX_ROWS = 16
 PLAIN_LINE_SECONDS = 30

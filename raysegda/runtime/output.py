@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rich.console import Console
 
-from raysegda.store_path import StorePath
+from raysegda.storage.paths import StorePath
 
 
 @contextmanager

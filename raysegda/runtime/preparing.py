@@ -8,10 +8,10 @@ from typing import Any
 
 from rich.console import Console
 
+from raysegda.data.prefetch import ahead
 from raysegda.data.shards import Receipt, ShardJob
-from raysegda.progress import progress_bar
 from raysegda.runtime.output import output_to
-from raysegda.threads import ahead
+from raysegda.runtime.progress import progress_bar
 
 # Threads are done with less than this before Ray has started.
 RAY_FROM_BYTES = 256 * 2**20

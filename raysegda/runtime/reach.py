@@ -8,9 +8,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from raysegda.config.schema import Config
 from raysegda.data.dataset import MANIFEST
 from raysegda.errors import refuse
-from raysegda.locks import LOCK_FILE
-from raysegda.provenance import code_version
-from raysegda.store_path import locate
+from raysegda.storage.locks import LOCK_FILE
+from raysegda.storage.paths import locate
+from raysegda.storage.provenance import code_version
 
 ANSWER_SECONDS = 40
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.console import Console
 
 from raysegda.config.schema import TrainSettings
-from raysegda.engine.run_directory import OVER, Standing
+from raysegda.runs.directory import OVER, Standing
 from raysegda.runtime.capacity import Slots, divide, possible_nodes
 from raysegda.runtime.cluster import ray_session
 from raysegda.runtime.crews import Crews, crews_for

@@ -23,7 +23,7 @@ OUT_OF_MEMORY = (
 
 def work(board: Any, crew: int, threads: int) -> None:
     # Imported here so that Ray's controller, which never trains, starts without torch.
-    from raysegda import distributed
+    from raysegda.models import distributed
 
     busy, leads = threading.Event(), distributed.rank() == 0
     threading.Thread(target=_end_with_board, args=(board, busy), daemon=True).start()
@@ -62,8 +62,8 @@ def _train(leg: Leg, threads: int) -> None:
     import torch
     from ray.train.torch import get_device
 
-    from raysegda.engine.loop import Loop
     from raysegda.runtime.stream import stream
+    from raysegda.train.loop import Loop
 
     torch.set_num_threads(leg.run.experiment().config.train.threads or threads)
     cv2.setNumThreads(0)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ray.tune.schedulers import ASHAScheduler
 
-from raysegda.engine.run_directory import Verdict
+from raysegda.runs.directory import Verdict
 from raysegda.sweep.file import Asha
 from raysegda.sweep.job import Job
 

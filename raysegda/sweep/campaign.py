@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from raysegda.config.criteria import metric_of
 from raysegda.config.experiment import Experiment
 from raysegda.config.schema import Config
-from raysegda.engine.run_directory import OVER
-from raysegda.runtime.launch import experiment_for
+from raysegda.runs.directory import OVER
+from raysegda.runtime.experiments import experiment_for
 from raysegda.sweep import sharing
 from raysegda.sweep.directory import SweepDirectory
 from raysegda.sweep.job import Job, Member

@@ -6,9 +6,15 @@ from typing import Any
 
 from raysegda.config.experiment import refuse_differences
 from raysegda.config.loading import Settings, as_settings
-from raysegda.engine.run_directory import RESULT_FILE, RUN_FILE, SWEEP_FILE, RunDirectory
 from raysegda.errors import InputError, refuse
-from raysegda.files import MODEL_FILE, check_version, read_json, refuse_overwriting, write_json
+from raysegda.runs.directory import RESULT_FILE, RUN_FILE, SWEEP_FILE, RunDirectory
+from raysegda.storage.files import (
+    MODEL_FILE,
+    check_version,
+    read_json,
+    refuse_overwriting,
+    write_json,
+)
 from raysegda.sweep.spec import Setting, Sweep, trial_name
 from raysegda.sweep.state import Cell, SweepState, TrialState
 

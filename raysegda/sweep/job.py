@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from raysegda.engine.run_directory import OVER, RunDirectory, Verdict
 from raysegda.errors import TrainingError
-from raysegda.files import write_text
+from raysegda.runs.directory import OVER, RunDirectory, Verdict
 from raysegda.runtime.board import Leg
+from raysegda.storage.files import write_text
 
 
 @dataclass(frozen=True)

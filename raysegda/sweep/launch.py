@@ -1,21 +1,21 @@
 """From a sweep file to finished trials, tables and a registered model."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
 from raysegda.config.experiment import Experiment
 from raysegda.config.rules import check_combination
 from raysegda.data.dataset import Dataset
-from raysegda.engine.resolve import check_dataset, open_datasets
-from raysegda.engine.run_directory import OVER, RESULT_FILE
 from raysegda.errors import InputError, TrainingError
-from raysegda.files import MODEL_FILE, copy_file, remove_tree
-from raysegda.locks import exclusive
-from raysegda.provenance import code_version
-from raysegda.runtime.launch import check_inputs
+from raysegda.runs.directory import OVER, RESULT_FILE
+from raysegda.runs.resolve import check_dataset, open_datasets
+from raysegda.runtime.experiments import check_inputs
+from raysegda.storage.files import MODEL_FILE, copy_file, remove_tree
+from raysegda.storage.locks import exclusive
+from raysegda.storage.provenance import code_version
 from raysegda.sweep.campaign import Campaign, experiments_of
 from raysegda.sweep.directory import REPORTS, SweepDirectory
-from raysegda.sweep.report import write_report
 from raysegda.sweep.spec import Setting, Sweep
 from raysegda.sweep.state import SweepState
 from raysegda.tracking.registry import Registration, check_name, register
@@ -24,8 +24,12 @@ from raysegda.tracking.store import Store
 # The benchmarks' copies differ by a few frames.
 WHOLE_SHARE = 0.99
 
+Reporter = Callable[[SweepDirectory], SweepState]
 
-def run_sweep(sweep: Sweep, out: Path, name: str | None) -> tuple[SweepState, Registration | None]:
+
+def run_sweep(
+    sweep: Sweep, out: Path, name: str | None, write_report: Reporter
+) -> tuple[SweepState, Registration | None]:
     directory = SweepDirectory(out)
     if name is not None:
         check_name(name)
@@ -54,7 +58,7 @@ def run_sweep(sweep: Sweep, out: Path, name: str | None) -> tuple[SweepState, Re
             status = "interrupted"
             raise
         finally:
-            state = _conclude(campaign, status)
+            state = _conclude(campaign, status, write_report)
         if name is None or state.best is None:
             return state, None
         chosen_by = f"{state.chosen_by}, in a sweep"
@@ -138,7 +142,7 @@ def _refuse_failed_sources(campaign: Campaign) -> None:
             raise TrainingError(f"{run.path.name} failed: {run.error.read_bytes().decode()}")
 
 
-def _conclude(campaign: Campaign, status: str) -> SweepState:
+def _conclude(campaign: Campaign, status: str, write_report: Reporter) -> SweepState:
     directory, parent = campaign.directory, campaign.parent
     for mirror in campaign.mirrors.values():
         mirror.close()

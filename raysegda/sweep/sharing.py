@@ -12,11 +12,11 @@ from pathlib import Path
 from raysegda.config.experiment import Experiment
 from raysegda.config.onset import idle_steps
 from raysegda.config.rules import why_unused
-from raysegda.engine.run_directory import RunDirectory
 from raysegda.errors import InputError
-from raysegda.files import read_json, write_json
-from raysegda.provenance import code_version
-from raysegda.store_path import locate
+from raysegda.runs.directory import RunDirectory
+from raysegda.storage.files import read_json, write_json
+from raysegda.storage.paths import locate
+from raysegda.storage.provenance import code_version
 from raysegda.tracking.store import home
 
 # A shorter prefix saves less than its checkpoint costs.

@@ -8,7 +8,7 @@ from typing import Any
 
 from raysegda.config.criteria import describe, metric_of
 from raysegda.config.loading import Settings
-from raysegda.engine.run_directory import RunDirectory, Standing
+from raysegda.runs.directory import RunDirectory, Standing
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from raysegda.errors import TrainingError
-from raysegda.files import write_text
 from raysegda.runtime.crews import Crews
+from raysegda.storage.files import write_text
 from raysegda.sweep.asha import RecordedAsha
 from raysegda.sweep.campaign import Campaign
 from raysegda.sweep.job import Job

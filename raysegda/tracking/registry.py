@@ -17,11 +17,11 @@ from mlflow.store.artifact.utils.models import get_model_name_and_version
 from mlflow.types import Schema, TensorSpec
 
 from raysegda.config.criteria import DEFAULT_LABEL_FREE, metric_of
-from raysegda.engine.run_directory import RunDirectory
 from raysegda.errors import InputError
-from raysegda.files import MLFLOW_SCHEMES, MODEL_FILE, atomic, file_sha256, on_disk
-from raysegda.provenance import PACKAGE, code_version
-from raysegda.store_path import locate
+from raysegda.runs.directory import RunDirectory
+from raysegda.storage.files import MLFLOW_SCHEMES, MODEL_FILE, atomic, file_sha256, on_disk
+from raysegda.storage.paths import locate
+from raysegda.storage.provenance import PACKAGE, code_version
 from raysegda.tracking.store import Store, home
 
 ALIAS = "champion"

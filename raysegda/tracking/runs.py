@@ -11,11 +11,11 @@ from mlflow.exceptions import MlflowException
 
 from raysegda.config.experiment import OPERATIONAL_KEYS, Experiment
 from raysegda.config.loading import as_settings
-from raysegda.engine.collapse import collapse_warning
-from raysegda.engine.run_directory import OVER, RunDirectory, Status
 from raysegda.errors import InputError
-from raysegda.files import on_disk
-from raysegda.provenance import code_version
+from raysegda.runs.collapse import collapse_warning
+from raysegda.runs.directory import OVER, RunDirectory, Status
+from raysegda.storage.files import on_disk
+from raysegda.storage.provenance import code_version
 from raysegda.tracking.store import Store, without_secrets
 
 MAX_PARAM_LENGTH = 6000

@@ -15,8 +15,8 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from raysegda.errors import InputError
-from raysegda.files import DETACHED
-from raysegda.patience import patiently
+from raysegda.storage.files import DETACHED
+from raysegda.storage.retry import patiently
 
 DEFAULT_EXPERIMENT = "raysegda"
 THIS_MACHINE = ("localhost", "127.0.0.1", "::1")

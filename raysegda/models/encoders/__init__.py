@@ -1,12 +1,12 @@
 """Encoders: normalised images in, feature maps out, finest first."""
 
+from raysegda.config.plugins import find_class
 from raysegda.config.schema import Architecture
 from raysegda.models.encoders.base import Encoder
 from raysegda.models.encoders.dinov2 import DINOV2, Dinov2Encoder
 from raysegda.models.encoders.generic import TimmEncoder
 from raysegda.models.encoders.mit import MIT, MitEncoder
 from raysegda.models.encoders.vgg import VGG, DilatedVgg
-from raysegda.plugins import find_class
 
 __all__ = ["Encoder", "build_encoder"]
 

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from torch import nn
 
-from raysegda.cache import fetched
 from raysegda.errors import InputError
 from raysegda.models.weights import Tensors, hub_file, read_tensors
-from raysegda.store_path import locate
+from raysegda.storage.cache import fetched
+from raysegda.storage.paths import locate
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 

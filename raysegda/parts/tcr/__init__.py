@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysegda import distributed
 from raysegda.data.images import VOID
 from raysegda.data.plan import SamplePlan
+from raysegda.models import distributed
 from raysegda.models.layers import as_images
 from raysegda.models.trained import TrainedModel
 from raysegda.parts.base import Context, Group, Part, Values, View, evaluating

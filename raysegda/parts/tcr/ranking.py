@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysegda import distributed
 from raysegda.config.schema import TcrSettings
 from raysegda.data.images import VOID, encode_png
 from raysegda.data.plan import SamplePlan
+from raysegda.models import distributed
 from raysegda.models.layers import resize
 from raysegda.models.trained import TrainedModel
 from raysegda.parts.pixels import histogram, most_likely
@@ -98,7 +98,7 @@ class Survey:
     def _predictions(self) -> Iterator[tuple[int, Tensor, Tensor, Tensor]]:
         assert self.plan.target is not None
         corners = self.teacher.architecture.align_corners
-        for row in distributed.my_share(len(self.plan.target)):
+        for row in distributed.shard(len(self.plan.target)):
             frame = self.plan.target_frame(row)
             logits = self.teacher.logits(frame)
             confidence, labels = most_likely(resize(logits.contiguous(), frame.shape[:2], corners))
@@ -110,7 +110,7 @@ class Survey:
         counts = torch.zeros(size, dtype=torch.int64, device=self.teacher.network.mean.device)
         for _, _, confidence, labels in self._predictions():
             counts += histogram(labels * BINS + _bin(confidence), size)
-        below = distributed.total(counts).view(-1, BINS).cumsum(1).double()
+        below = distributed.all_reduce(counts).view(-1, BINS).cumsum(1).double()
         return (below <= (1 - self.settings.keep) * below[:, -1:]).sum(1)
 
     def _present(self, labels: Tensor) -> np.ndarray:

@@ -1,0 +1,29 @@
+"""The Python interface. Each command of the CLI is a call to one of these functions.
+
+They raise `raysegda.errors.InputError` for input that cannot be used, before spending compute, and
+`TrainingError` for a run that failed. Heavy imports are inside the functions, after the settings
+are checked, so that a typo is reported at once.
+"""
+
+from raysegda.api.datasets import prepare
+from raysegda.api.demonstration import demo
+from raysegda.api.inference import Predictions, evaluate, load_model, predict
+from raysegda.api.sweeps import SweepOutcome, plan_sweep, report, sweep
+from raysegda.api.tracking import ui
+from raysegda.api.training import TrainOutcome, train
+
+__all__ = [
+    "Predictions",
+    "SweepOutcome",
+    "TrainOutcome",
+    "demo",
+    "evaluate",
+    "load_model",
+    "plan_sweep",
+    "predict",
+    "prepare",
+    "report",
+    "sweep",
+    "train",
+    "ui",
+]

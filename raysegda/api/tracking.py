@@ -1,0 +1,10 @@
+"""MLflow's UI."""
+
+from __future__ import annotations
+
+
+def ui(port: int = 5000) -> int:
+    """Serve MLflow's UI for the store in use on 127.0.0.1, until interrupted."""
+    from raysegda.tracking.store import Store
+
+    return Store(create=False).serve_ui(port)

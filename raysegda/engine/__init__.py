@@ -1,1 +1,0 @@
-"""The step, the optimiser, checkpoints and evaluation. Runs without Ray or MLflow."""

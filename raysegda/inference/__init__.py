@@ -1,0 +1,1 @@
+"""Evaluating and predicting with a trained model."""

@@ -1,0 +1,22 @@
+"""The student before its first step."""
+
+from raysegda.config.schema import Config
+from raysegda.data.seeding import generator
+from raysegda.models.hrda import build_network
+from raysegda.models.segmenter import Segmenter
+from raysegda.models.trained import read_model
+from raysegda.models.weights import load_exactly
+from raysegda.parts.base import seed_torch
+from raysegda.storage.paths import locate
+
+
+def initial_student(config: Config, class_count: int) -> Segmenter:
+    settings = config.model
+    seed_torch(generator(config.seed, 0, 0, "init student"))
+    student = build_network(settings, class_count, not settings.init and settings.pretrained)
+    if settings.init:
+        tensors = read_model(locate(settings.init)).tensors
+        load_exactly(student, tensors, f"model.init ({settings.init})")
+    if settings.frozen_norm:
+        student.freeze_norms()
+    return student

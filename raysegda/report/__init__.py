@@ -1,0 +1,1 @@
+"""Tables, plots, significance and HTML pages."""

@@ -1,0 +1,61 @@
+"""A sweep's tables and its self-contained report.html, from whatever its directory holds."""
+
+import base64
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader
+
+from raysegda.data.images import PALETTE
+from raysegda.report import formats, plots, tables
+from raysegda.storage.files import write_text
+from raysegda.sweep.directory import REPORT_FILE, SweepDirectory
+from raysegda.sweep.state import SweepState
+
+
+def write_report(directory: SweepDirectory) -> SweepState:
+    state = directory.state()
+    shown = tables.all_tables(state)
+    for name, text in {
+        "trials.csv": formats.as_csv(tables.trial_rows(state)),
+        "table.csv": formats.as_csv(tables.setting_rows(state)),
+        "table.md": formats.markdown(shown),
+        "table.tex": formats.latex(shown),
+    }.items():
+        write_text(directory.path / name, text)
+    write_text(directory.path / REPORT_FILE, _html(state, shown))
+    return state
+
+
+def _html(state: SweepState, shown: list[tables.Table]) -> str:
+    best = state.best
+    pictured = {"Best trial": best} if best else {}
+    references = [t for cell in state.cells if cell.role != "swept" for t in cell.trials if t.final]
+    baseline = next((trial for trial in references if trial is not best), None)
+    if baseline:
+        pictured[state.cell_of(baseline).name] = baseline
+    panel = max(best.run.panels.glob("*.png"), default=None) if best else None
+    classes = best.run.experiment().classes if best else []
+    pages = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
+    return pages.get_template("sweep.html.jinja").render(
+        state=state,
+        baseline=baseline,
+        score_name=tables.score_name(state),
+        tables=shown,
+        figures={title: _data_uri(png) for title, png in plots.figures(state).items()},
+        colours={name: PALETTE[index].tobytes().hex() for index, name in enumerate(classes)},
+        predictions={
+            title: _data_uri(trial.run.predictions.read_bytes())
+            for title, trial in pictured.items()
+            if trial.run.predictions.exists()
+        },
+        panel=panel and _data_uri(panel.read_bytes()),
+        errors={
+            trial.name: trial.run.error.read_bytes().decode()
+            for trial in state.trials
+            if trial.standing.status == "failed"
+        },
+    )
+
+
+def _data_uri(png: bytes) -> str:
+    return f"data:image/png;base64,{base64.b64encode(png).decode()}"

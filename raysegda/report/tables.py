@@ -1,0 +1,160 @@
+"""The tables of a sweep, as rows of cells. formats.py writes them out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from raysegda.config.benchmarks import CITYSCAPES_CLASSES, NOT_IN_SYNTHIA
+from raysegda.config.criteria import LABEL_FREE
+from raysegda.report.significance import Gap, leaders, paired_gap, rankings
+from raysegda.sweep.state import Cell, SweepState
+
+MAX_GRID_COLUMNS = 12
+GRID_MARKS = {"best": " *", "within noise": " ~"}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    rows: list[list[str]]  # the header first
+    caption: str = ""
+
+
+def number(value: float | None, digits: int = 2) -> str:
+    return "" if value is None else f"{value:.{digits}f}"
+
+
+def score_name(state: SweepState) -> str:
+    return "mIoU" if state.shown == "miou" else state.shown
+
+
+def varied_keys(state: SweepState) -> list[str]:
+    swept = [cell for cell in state.cells if cell.role == "swept"]
+    return [key for key in state.keys if len({str(cell.values[key]) for cell in swept}) > 1]
+
+
+def label(state: SweepState, cell: Cell) -> str:
+    values = [str(cell.values[key]) for key in varied_keys(state) if cell.role == "swept"]
+    return ", ".join(values) or cell.name
+
+
+def comparisons(state: SweepState) -> list[tuple[Cell, Gap | None, str]]:
+    """Each cell with its gap to the leading one, and the verdict on that gap."""
+    leading, compared = leaders(state), []
+    for cell in state.cells:
+        leader = leading.get(cell.data)
+        gap = None
+        if leader and leader is not cell:
+            gap = paired_gap(cell.scores(state.shown), leader.scores(state.shown))
+        compared.append((cell, gap, "best" if leader is cell else gap.verdict if gap else ""))
+    return compared
+
+
+def _score(state: SweepState, cell: Cell) -> str:
+    mean, spread = number(cell.mean(state.shown)), cell.spread(state.shown)
+    return mean if spread is None else f"{mean} ± {spread:.2f}"
+
+
+def _published(cell: Cell) -> float | None:
+    return cell.published["miou"] if cell.published else None
+
+
+def settings_table(state: SweepState) -> Table:
+    cited = ["published"] if any(cell.published for cell in state.cells) else []
+    chooser = [state.criterion] if state.criterion != state.shown else []
+    rows = [["setting", *state.keys, score_name(state), "seeds", "against the best"]]
+    rows[0] += [*chooser, *cited, "status"]
+    for cell, gap, verdict in comparisons(state):
+        values = ["" if (v := cell.values.get(key)) is None else str(v) for key in state.keys]
+        row = [cell.name, *values, _score(state, cell), str(len(cell.scores(state.shown)))]
+        row.append(f"{gap.mean:+.2f}, {verdict}" if gap else verdict)
+        row += [number(cell.mean(criterion)) for criterion in chooser]
+        rows.append([*row, *(number(_published(cell), 1) for _ in cited), cell.status])
+    caption = [
+        "Mean ± standard deviation over the finished seeds. A gap is within noise if the 95% "
+        "interval of its paired differences holds 0, which takes two seeds or more.",
+        *(f"Published figures are from {state.published_in}." for _ in cited),
+        f"Chosen by {state.chosen_by}.",
+        *state.notes,
+    ]
+    return Table("Settings", rows, " ".join(caption))
+
+
+def grid_table(state: SweepState) -> Table | None:
+    """A sweep over two keys, laid out as papers do."""
+    keys = varied_keys(state)
+    if len(keys) != 2:
+        return None
+    entries = {}
+    for cell, _, verdict in comparisons(state):
+        if cell.role == "swept":
+            text, seeds = _score(state, cell), len(cell.scores(state.shown))
+            text = f"{text} ({seeds}){GRID_MARKS.get(verdict, '')}" if text else "-"
+            cited = f" [{cell.published['miou']}]" if cell.published else ""
+            entries[str(cell.values[keys[0]]), str(cell.values[keys[1]])] = text + cited
+    down, across = (list(dict.fromkeys(side)) for side in zip(*entries, strict=True))
+    if len(across) > MAX_GRID_COLUMNS or len(entries) < len(down) * len(across):
+        return None
+    rows = [[first, *(entries[first, second] for second in across)] for first in down]
+    caption = "(seeds); * best; ~ within noise of the best; [published]; - no finished run."
+    return Table(score_name(state), [[" / ".join(keys), *across], *rows], caption)
+
+
+def class_table(state: SweepState) -> Table | None:
+    scored = [(cell, iou) for cell in state.cells if (iou := cell.iou())]
+    if not scored:
+        return None
+    names = list(dict.fromkeys(name for _, iou in scored for name in iou))
+    rows = [["setting", *names, "mIoU"]]
+    for cell, iou in scored:
+        title = label(state, cell)
+        rows.append([title, *(number(iou.get(n), 1) for n in names), number(cell.mean("miou"), 1)])
+        if cell.published and (figures := cell.published["iou"]):
+            skipped = NOT_IN_SYNTHIA if len(figures) < len(CITYSCAPES_CLASSES) else ()
+            listed = [name for name in CITYSCAPES_CLASSES if name not in skipped]
+            theirs = dict(zip(listed, figures, strict=False))
+            cells = [number(value, 1) for value in (*map(theirs.get, names), _published(cell))]
+            rows.append([f"{title} (published)", *cells])
+    return Table("IoU by class", rows)
+
+
+def criteria_table(state: SweepState) -> Table | None:
+    rows = [
+        [r.criterion, number(r.correlation), r.pick, number(r.lost), str(r.count)]
+        for r in rankings(state)
+    ]
+    header = ["criterion", "rank correlation with mIoU", "its pick", "mIoU lost", "trials"]
+    return Table("Choosing without target labels", [header, *rows]) if rows else None
+
+
+def all_tables(state: SweepState) -> list[Table]:
+    makers = grid_table, settings_table, class_table, criteria_table
+    return [table for make in makers if (table := make(state))]
+
+
+def trial_rows(state: SweepState) -> list[list[Any]]:
+    """`miou` is the score after `steps`, and final only where `status` is finished."""
+    header = ["trial", "setting", *state.keys, "seed", "status", "steps", "inherited_steps", "miou"]
+    rows = [
+        [
+            *(trial.name, cell.name, *map(cell.values.get, state.keys), trial.seed),
+            *(trial.standing.status, trial.standing.steps, trial.inherited, trial.standing.miou),
+            *(*map(trial.score, LABEL_FREE), trial.run.mlflow_run_id()),
+        ]
+        for cell in state.cells
+        for trial in cell.trials
+    ]
+    return [[*header, *LABEL_FREE, "mlflow_run_id"], *rows]
+
+
+def setting_rows(state: SweepState) -> list[list[Any]]:
+    shown = state.shown
+    header = ["setting", *state.keys, shown, f"{shown}_sd", "seeds", "gap", "gap_margin"]
+    rows = [
+        [
+            *(cell.name, *map(cell.values.get, state.keys), cell.mean(shown), cell.spread(shown)),
+            *(len(cell.scores(shown)), gap and gap.mean, gap and gap.margin, verdict),
+            *(_published(cell), cell.status),
+        ]
+        for cell, gap, verdict in comparisons(state)
+    ]
+    return [[*header, "verdict", "published", "status"], *rows]

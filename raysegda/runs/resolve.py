@@ -1,0 +1,134 @@
+"""From a config to an experiment: find its files, check them against it, and settle `auto`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from raysegda.config.benchmarks import BENCHMARKS
+from raysegda.config.experiment import Experiment
+from raysegda.config.loading import Settings, as_settings, build
+from raysegda.config.rules import check_combination
+from raysegda.config.schema import HRDA_MULTIPLE, Config
+from raysegda.data.dataset import Dataset
+from raysegda.errors import InputError, refuse, suggestion
+from raysegda.runs.automatic import resolve_automatic
+from raysegda.storage.cache import fetched
+from raysegda.storage.files import file_sha256
+from raysegda.storage.paths import locate
+
+if TYPE_CHECKING:
+    from raysegda.models.stored import StoredModel
+
+
+def resolve(config: Config) -> Experiment:
+    check_combination(config)
+    datasets = open_datasets(config)
+    files: Settings = dict.fromkeys(["data.source", "data.target", "data.val"])
+    files |= {key: dataset.location for key, dataset in datasets.items()}
+    fingerprints = {key: dataset.manifest.fingerprint for key, dataset in datasets.items()}
+
+    if isinstance(config.model.pretrained, str):
+        path = files["model.pretrained"] = str(locate(config.model.pretrained))
+        if not locate(path).is_file():
+            raise InputError(f"model.pretrained: there is no file at {path}. Check the path.")
+        fingerprints["model.pretrained"] = file_sha256(fetched(locate(path)))
+    start = None
+    if config.model.init:
+        files["model.init"] = str(locate(config.model.init))
+        with _naming("model.init"):
+            start, fingerprints["model.init"] = _describe(locate(files["model.init"]))
+        classes, owner = start.classes, "model.init"
+    else:
+        classes, owner = datasets["data.source"].manifest.classes, "data.source"
+    for key, dataset in datasets.items():
+        check_dataset(dataset, classes, owner, needs_labels=key != "data.target")
+
+    resolved = resolve_automatic(build(Config, as_settings(config) | files), datasets, start)
+    check_combination(resolved)
+    _check_against_data(resolved, classes, datasets.get("data.source"))
+    return Experiment(resolved, classes, fingerprints, start.mlflow_run_id if start else None)
+
+
+@contextmanager
+def _naming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from error
+
+
+def open_datasets(config: Config) -> dict[str, Dataset]:
+    """Only those that the run reads: a source-free run works where there is no source."""
+    data, datasets = config.data, {}
+    needed = {"source": config.source.enabled, "target": config.uses_target, "val": True}
+    for role in filter(needed.get, needed):
+        location = getattr(data, role)
+        if not location and data.benchmark and data.root:
+            location = locate(data.root) / getattr(BENCHMARKS[data.benchmark], role)
+            # A download may lack the validation split. The run then has no score, and says so.
+            if role == "val" and not location.exists():
+                continue
+        if location:
+            with _naming(f"data.{role}"):
+                datasets[f"data.{role}"] = Dataset(location)
+    return datasets
+
+
+def _describe(model: Path) -> tuple["StoredModel", str]:
+    """The model without its tensors, and their hash."""
+    # Imported late, so that bad data is reported without loading torch.
+    from raysegda.models.stored import model_file
+
+    file = model_file(model)
+    return _describe_file(file, file.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=16)  # A sweep's trials mostly start from one model.
+def _describe_file(file: Path, modified: int) -> tuple["StoredModel", str]:
+    from raysegda.models.trained import read_model
+    from raysegda.models.weights import weights_sha256
+
+    stored = read_model(file)
+    return replace(stored, tensors={}), weights_sha256(stored.tensors)
+
+
+def check_dataset(dataset: Dataset, classes: list[str], owner: str, needs_labels: bool) -> None:
+    """`classes` are those of `owner`."""
+    manifest = dataset.manifest
+    if needs_labels and not any(manifest.class_pixels or []):
+        raise InputError(
+            f"{dataset.location} has no labelled pixels, so it can serve only as data.target. "
+            "Prepare it again from a folder with images/ and labels/."
+        )
+    if manifest.classes and manifest.classes != classes:
+        raise InputError(
+            f"The classes of {dataset.location} ({', '.join(manifest.classes)}) are not those of "
+            f"{owner} ({', '.join(classes)}). Prepare all datasets with one classes file."
+        )
+
+
+def _check_against_data(config: Config, classes: list[str], source: Dataset | None) -> None:
+    named = {
+        "feature_distance.classes": config.feature_distance.classes,
+        "data.unscored": config.data.unscored,
+        "tcr.classes": config.tcr.classes or [],
+        "tcr.companions": [name for team in config.tcr.companions for name in team],
+    }
+    problems = [
+        f"{key}: {name} is not a class.{suggestion(name, classes)}"
+        for key, names in named.items()
+        for name in names
+        if name not in classes
+    ]
+    rare = config.rare_class
+    if source and rare.enabled and source.class_pixels_per_image().max() <= rare.min_pixels:
+        problems.append(
+            f"rare_class.min_pixels: no image has over {rare.min_pixels} pixels of a class. "
+            "Lower it."
+        )
+    if config.model.hrda and any(side % HRDA_MULTIPLE for side in config.data.crop):
+        problems.append(f"data.crop: HRDA needs sides that are multiples of {HRDA_MULTIPLE}.")
+    refuse("The settings do not suit the data:", problems)

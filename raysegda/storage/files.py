@@ -1,0 +1,153 @@
+"""Atomic writes and format versions, on a disk or in an object store."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from raysegda.errors import InputError
+from raysegda.storage.paths import StorePath
+
+MODEL_FILE = "model.safetensors"
+MLFLOW_SCHEMES = ("models:/", "runs:/")
+DETACHED = "RAYSEGDA_DETACHED"  # set in a Ray job, whose working directory is deleted after it
+
+
+@contextmanager
+def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary local path that becomes `path`, whole or not at all.
+
+    A durable file also survives a power cut, which costs a wait for the disk.
+    """
+    if isinstance(path, StorePath):
+        with tempfile.TemporaryDirectory(prefix="raysegda-") as folder:
+            yield Path(folder, path.name)
+            path.upload(Path(folder, path.name))
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name[:50]}.{uuid4().hex[:8]}.partial")
+    try:
+        yield partial
+        if durable:
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def on_disk(path: Path) -> Iterator[Path]:
+    """`path`, or a temporary copy of it under the same name."""
+    if not isinstance(path, StorePath):
+        yield path
+        return
+    with tempfile.TemporaryDirectory(prefix="raysegda-") as folder:
+        path.download(Path(folder, path.name))
+        yield Path(folder, path.name)
+
+
+def write_bytes(path: Path, content: bytes, durable: bool = True) -> None:
+    if isinstance(path, StorePath):
+        path.write_bytes(content)
+        return
+    with atomic(path, durable) as partial:
+        partial.write_bytes(content)
+
+
+def append_bytes(path: Path, content: bytes) -> None:
+    if isinstance(path, StorePath):
+        path.write_bytes((path.read_bytes() if path.exists() else b"") + content)
+        return
+    with path.open("ab") as file:
+        file.write(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def copy_file(origin: Path, copy: Path) -> None:
+    """As a hard link where the disk allows, so only for files that are never changed in place."""
+    with on_disk(origin) as local, atomic(copy) as partial:
+        try:
+            partial.hardlink_to(local)
+        except OSError:
+            shutil.copyfile(local, partial)
+
+
+def remove_tree(folder: Path) -> None:
+    if isinstance(folder, StorePath):
+        folder.remove_tree()
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def file_sizes(folder: Path) -> dict[str, int]:
+    """By name. Empty if there is no such folder."""
+    if isinstance(folder, StorePath):
+        return {entry.base_name: entry.size for entry in folder.entries() if entry.is_file}
+    return {path.name: path.stat().st_size for path in folder.glob("*") if path.is_file()}
+
+
+def file_stamp(path: Path) -> str:
+    """Changes when the file does, and is far quicker than its checksum."""
+    if isinstance(path, StorePath):
+        if not (info := path.info()).is_file:
+            raise FileNotFoundError(str(path))
+        facts = str(path), info.size, info.mtime_ns
+    else:
+        facts = str(path), path.stat().st_size, path.stat().st_ctime_ns
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
+
+
+def file_sha256(path: Path) -> str:
+    with on_disk(path) as local, local.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_version(content: Mapping[str, Any], supported: int, origin: object) -> None:
+    found = content.get("format_version")
+    if found is None:
+        raise InputError(f"{origin} was not written by raysegda: it has no format_version.")
+    if found != supported:
+        raise InputError(
+            f"{origin} has format version {found}, and this raysegda reads version {supported}. "
+            "Upgrade raysegda."
+        )
+
+
+def refuse_overwriting(directory: Path, names: Iterable[str]) -> None:
+    taken = sorted(name for name in names if (directory / name).exists())
+    if taken:
+        raise InputError(
+            f"{directory} already holds {', '.join(taken)} from something else. "
+            "Choose another output directory."
+        )
+
+
+def make_directory(directory: Path) -> None:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=directory).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to {directory}: {error.strerror}. Choose another output directory."
+        ) from error

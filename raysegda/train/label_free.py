@@ -1,0 +1,111 @@
+"""Scoring a model on target images without their labels. docs/sweeps.md explains each score."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from raysegda.config.schema import Config
+from raysegda.data.dataset import Dataset
+from raysegda.data.frames import Frames
+from raysegda.data.images import fit_image
+from raysegda.data.metrics import confusion_matrix
+from raysegda.data.seeding import generator
+from raysegda.data.sheets import spread_rows
+from raysegda.models import distributed
+from raysegda.models.trained import TrainedModel
+from raysegda.models.upsampling import upsampled_argmax
+from raysegda.parts.base import evaluating
+from raysegda.parts.dtu import SND_PIXELS, neighbourhood_density
+
+IMAGES = 32
+SECOND_VIEW_SCALE = 0.75
+USED_SHARE = 1e-4  # of the pixels, from which a class counts as predicted
+MIN_INFORMATION = 0.1  # of the mean prediction's entropy
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Of one target image."""
+
+    mean: np.ndarray  # the probability of each class
+    entropy: float
+    density: float
+    agreement: np.ndarray  # the confusion between two views' labels
+
+
+def label_free_scores(model: TrainedModel, config: Config) -> dict[str, float]:
+    """The same images and draws for every run, so that runs compare. Workers share them out."""
+    if config.data.target is None:
+        return {}
+    target = Frames(Dataset(config.data.target), config.data.target_size)
+    with evaluating(model.network):
+        readings = distributed.gather([_read(model, target, row) for row in _my_rows(target)])
+        source = None
+        if config.data.source:
+            frames = Frames(Dataset(config.data.source), config.data.source_size)
+            matrices = [_on_source(model, frames, row) for row in _my_rows(frames)]
+            source = np.sum(distributed.gather(matrices), axis=0)
+    return scores_of(readings, source)
+
+
+def scores_of(readings: list[Reading], source: np.ndarray | None) -> dict[str, float]:
+    """Each from 0 to 100. A collapsed model gets 0, and a lost class lowers every score."""
+    agreement = np.sum([reading.agreement for reading in readings], axis=0)
+    used = agreement.sum(1) > USED_SHARE * agreement.sum()
+    spread = float(_entropy(torch.from_numpy(np.mean([r.mean for r in readings], axis=0))))
+    information = spread - float(np.mean([reading.entropy for reading in readings]))
+    scores = {
+        "consistency": (_iou(agreement) * used).mean(),
+        "information": used.mean() * information / math.log(len(used)),
+        "snd": used.mean() * np.mean([r.density for r in readings]) / math.log(SND_PIXELS),
+    }
+    combined = [scores["consistency"]]
+    if source is not None:
+        combined.append(_iou(source)[source.sum(1) > 0].mean() if source.any() else 0.0)
+        scores["source"] = used.mean() * combined[-1]
+    scores["combined"] = math.prod(combined) ** (1 / len(combined))
+    # One class everywhere, or the same guess everywhere, is perfectly consistent and dense.
+    sound = used.sum() > 1 and information > MIN_INFORMATION * spread
+    return {name: float(100 * value) if sound else 0.0 for name, value in scores.items()}
+
+
+def _my_rows(frames: Frames) -> list[int]:
+    rows = spread_rows(frames.dataset, IMAGES)
+    return [rows[index] for index in distributed.shard(len(rows))]
+
+
+def _read(model: TrainedModel, frames: Frames, row: int) -> Reading:
+    frame = frames.image(row)
+    logits = model.logits(frame)[0]
+    height, width = (max(1, round(SECOND_VIEW_SCALE * side)) for side in frame.shape[:2])
+    second = model.logits(fit_image(frame, (width, height))[:, ::-1].copy())[0].flip(2)
+    labels = (_labels(model, view, frame) for view in (logits, second))
+    pixels = logits.flatten(1).T.softmax(1)
+    drawn = generator(0, 0, row, "snd").choice(len(pixels), min(SND_PIXELS, len(pixels)), False)
+    return Reading(
+        pixels.mean(0).cpu().numpy(),
+        float(_entropy(pixels).mean()),
+        float(neighbourhood_density(pixels[torch.from_numpy(drawn)])),
+        confusion_matrix(next(labels), next(labels), len(model.classes)),
+    )
+
+
+def _on_source(model: TrainedModel, frames: Frames, row: int) -> np.ndarray:
+    frame = frames.image(row)
+    predicted = _labels(model, model.logits(frame)[0], frame)
+    return confusion_matrix(frames.label(row), predicted, len(model.classes))
+
+
+def _labels(model: TrainedModel, logits: Tensor, frame: np.ndarray) -> np.ndarray:
+    return upsampled_argmax(logits, frame.shape[:2], model.architecture.align_corners).cpu().numpy()
+
+
+def _entropy(probabilities: Tensor) -> Tensor:
+    return torch.special.entr(probabilities).sum(-1)
+
+
+def _iou(matrix: np.ndarray) -> np.ndarray:
+    return matrix.diagonal() / (matrix.sum(0) + matrix.sum(1) - matrix.diagonal()).clip(min=1)

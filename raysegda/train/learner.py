@@ -1,0 +1,164 @@
+"""The one training step that every method shares."""
+
+import os
+from collections.abc import Iterator
+from typing import cast
+
+import torch
+from torch import nn
+
+from raysegda.config.schema import Config
+from raysegda.data.plan import INNER, PADDING, Batch
+from raysegda.models import distributed
+from raysegda.models.allocator import keep_freed_memory
+from raysegda.models.layers import as_images
+from raysegda.models.precision import compute_dtype
+from raysegda.models.segmenter import Output, Segmenter
+from raysegda.models.trained import TrainedModel, place
+from raysegda.parts.assembly import assemble
+from raysegda.parts.base import Context, Group, Part, Values, View
+from raysegda.parts.feature_distance import FeatureDistance
+from raysegda.parts.pixels import view_loss
+from raysegda.parts.student import initial_student
+from raysegda.parts.tcr import Tcr
+from raysegda.train.acceleration import (
+    compile_network,
+    recompute_activations,
+    uncompiled,
+)
+from raysegda.train.optimiser import build_optimiser, learning_rate
+from raysegda.train.renormalise import renormalise
+from raysegda.train.transfer import as_tensor
+
+
+class Learner(nn.Module):
+    """The student, the parts and their optimiser."""
+
+    def __init__(self, config: Config, classes: list[str], device: torch.device) -> None:
+        super().__init__()
+        self.config, self.classes, self.device = config, classes, device
+        dtype = compute_dtype(config.train.precision, device)
+        self.student = initial_student(config, len(classes))
+        place(self.student, device)
+        if config.model.renormalise:
+            renormalise(self.student, config)
+        self.context = Context(config, classes, self.student, dtype)
+        assemble(self.context)
+        self.parts = self.context.parts
+        place(self, device)
+        self.optimiser = build_optimiser(config, self.student.encoder.backbone(), self)
+        # fp16 has too little range for small gradients, so its losses are scaled up.
+        self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
+        self._accelerate()
+        self.groups = distributed.shard(config.train.groups)
+        self.last_group: Group | None = None
+
+    def _accelerate(self) -> None:
+        train = self.config.train
+        if train.deterministic or torch.are_deterministic_algorithms_enabled():
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.use_deterministic_algorithms(train.deterministic)
+        if self.device.type == "cpu":
+            keep_freed_memory()
+        if train.recompute:
+            recompute_activations(self.student)
+        if train.compile:
+            networks = [m for m in self.modules() if isinstance(m, Segmenter)]
+            pieces = [piece for network in networks for piece in network.children()]
+            pieces += [p.reference for p in self.each_part() if isinstance(p, FeatureDistance)]
+            for piece in pieces:
+                compile_network(piece, graphs=train.compile == "graphs")
+
+    def each_part(self) -> Iterator[Part]:
+        return cast(Iterator[Part], iter(self.parts.values()))
+
+    def model(self, teacher: bool | None = None) -> TrainedModel:
+        """The run's model, unless `teacher` chooses."""
+        config = self.config
+        teacher = config.teacher.is_result if teacher is None else teacher
+        network = cast(Segmenter, self.parts["teacher"].network) if teacher else self.student
+        window = config.data.crop if config.model.hrda else None
+        use = config.data.target_size, window, config.data.unscored, config.train.precision
+        return TrainedModel(network, config.model, self.classes, *use)
+
+    def begin_phase(self, step: int) -> tuple[range, list[float] | None]:
+        """The steps from `step` that share one way of drawing target images, and its weights."""
+        end, weights = self.config.train.steps, None
+        if "tcr" in self.parts:
+            with uncompiled(self.config):
+                tcr = cast(Tcr, self.parts["tcr"])
+                end, weights = tcr.begin_phase(step, self.model(teacher=True))
+        return range(step, min(end, self.config.train.steps)), weights
+
+    def step(self, step: int, batch: Batch) -> Values:
+        """Learn from this worker's groups. Returns their share of each loss and diagnostic."""
+        self.optimiser.zero_grad()
+        if self.config.train.compile == "graphs":
+            torch.compiler.cudagraph_mark_step_begin()
+        values: Values = {}
+        for position, index in enumerate(self.groups):
+            group = self.last_group = self._group(step, index, batch, position)
+            self._learn_from(group)
+            for name, value in group.diagnostics.items():
+                values[name] = values.get(name, 0) + value / self.config.train.groups
+        distributed.all_reduce_each([p.grad for p in self.parameters() if p.grad is not None])
+        for parameters in self.optimiser.param_groups:
+            parameters["lr"] = parameters["factor"] * learning_rate(self.config, step)
+        self.scaler.step(self.optimiser)
+        self.scaler.update()
+        for part in self.each_part():
+            values |= {k: v / distributed.world_size() for k, v in part.after_step(step).items()}
+        return values
+
+    def _group(self, step: int, index: int, batch: Batch, position: int) -> Group:
+        members = slice(position * self.config.data.batch, (position + 1) * self.config.data.batch)
+
+        def take(key: str) -> torch.Tensor:
+            return as_tensor(batch[key][members], self.device)
+
+        group = Group(self.config, step, index)
+        if "source" in batch:
+            labels = take("source_label").long()
+            weights = torch.ones((), device=self.device).expand_as(labels)
+            group.source = View("source", as_images(take("source")), labels, weights)
+        if "target" in batch:
+            group.target = group.crop = as_images(take("target"))
+            group.target_region = region = take("target_region")
+            group.valid, group.usable = region != PADDING, region == INNER
+            group.target_pick = batch["target_pick"][members]
+        return group
+
+    def _learn_from(self, group: Group) -> None:
+        """Each pass is backpropagated at once, so only one pass's activations are ever held."""
+        for part in self.each_part():
+            part.prepare(group)
+        if self.config.source.enabled:
+            group.source_output = self._student_pass(group, group.source)
+        if self.config.teacher.enabled:
+            for part in self.each_part():
+                with self.context.autocast():
+                    losses = part.label(group)
+                self._backward(group, losses)
+            view, group.pasted = group.pseudo, torch.zeros_like(group.valid)
+            for part in self.each_part():
+                view = part.mix(group, view)
+            self._student_pass(group, view)
+        for part in self.each_part():
+            for view in part.views(group):
+                self._student_pass(group, view)
+
+    def _student_pass(self, group: Group, view: View) -> Output:
+        group.seed_torch(f"student {view.name}")
+        with self.context.autocast():
+            output = self.student(view.images)
+            losses = {view.name: view_loss(output, view, self.config.model.align_corners)}
+            for part in self.each_part():
+                losses |= part.losses(group, view, output)
+        self._backward(group, losses)
+        return output.detach()
+
+    def _backward(self, group: Group, losses: Values) -> None:
+        if losses:
+            total = torch.stack(list(losses.values())).sum() / self.config.train.groups
+            self.scaler.scale(total).backward()
+            group.diagnostics |= {f"loss/{name}": loss.detach() for name, loss in losses.items()}

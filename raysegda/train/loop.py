@@ -1,0 +1,137 @@
+"""The training loop of one worker: steps, logs, evaluations and checkpoints."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+
+from raysegda.config.criteria import metric_of
+from raysegda.config.schema import Config
+from raysegda.data.dataset import Dataset
+from raysegda.data.metrics import Scores
+from raysegda.data.plan import Batch, SamplePlan
+from raysegda.models import distributed
+from raysegda.models.weights import weights_sha256
+from raysegda.runs.directory import Record, RunDirectory
+from raysegda.train.acceleration import uncompiled
+from raysegda.train.checkpoint import restore_checkpoint, save_checkpoint
+from raysegda.train.evaluation import evaluate
+from raysegda.train.label_free import label_free_scores
+from raysegda.train.learner import Learner
+from raysegda.train.meter import Meter
+from raysegda.train.optimiser import learning_rate
+from raysegda.train.pictures import save_panel, save_predictions
+from raysegda.train.throughput import Throughput
+from raysegda.train.transfer import overlapped
+
+# (config, steps, this worker's groups, the target images' weights) -> a batch per step
+Stream = Callable[[Config, range, Sequence[int], list[float] | None], Iterator[Batch]]
+
+
+def read_in_process(
+    config: Config, steps: range, groups: Sequence[int], target_weights: list[float] | None = None
+) -> Iterator[Batch]:
+    plan = SamplePlan(config, target_weights)
+    return (plan.batch(step, groups) for step in steps)
+
+
+class Loop:
+    def __init__(
+        self, run: RunDirectory, device: torch.device, stream: Stream = read_in_process
+    ) -> None:
+        experiment = run.experiment()
+        self.run, self.stream = run, stream
+        self.config = experiment.config
+        self.learner = Learner(self.config, experiment.classes, device)
+        self.meter = Meter(experiment.classes)
+        self.throughput = Throughput(device)
+        self.val = Dataset(self.config.data.val) if self.config.data.val else None
+        self.scores: Scores | None = None
+        self.writes = distributed.rank() == 0
+
+    def train(self, until: int | None = None, evaluated: bool = False) -> None:
+        """Continue from the newest checkpoint to the end, or save and pause after `until` steps."""
+        end = self.config.train.steps
+        until = end if until is None else until
+        start = restore_checkpoint(self.learner, self.run)
+        # Every worker has chosen its checkpoint before a damaged one is removed.
+        distributed.gather([start])
+        if self.writes:
+            self.run.rewind(start)
+            self.run.note_progress(start, None)
+        for step, batch in self._batches(start, until):
+            self.meter.add(step, self.learner.step(step, batch))
+            if self.throughput.tick() and self.writes:
+                with self.throughput.spending("saving"):
+                    self.run.note_progress(step + 1, self.throughput.rate)
+            pausing = step + 1 == until
+            self._after(step + 1, pausing, pausing and (evaluated or until == end))
+        if until == end:
+            with uncompiled(self.config):
+                self._finish()
+
+    def _batches(self, step: int, until: int) -> Iterator[tuple[int, Batch]]:
+        """No batch is read ahead across a phase, so prefetching cannot change what is drawn."""
+        while step < until:
+            steps, weights = self.learner.begin_phase(step)
+            steps = steps[: until - step]
+            batches = self.stream(self.config, steps, self.learner.groups, weights)
+            ready = self.throughput.awaited(overlapped(batches, self.learner.device))
+            yield from zip(steps, ready, strict=True)
+            step = steps.stop
+
+    def _after(self, done: int, saved: bool, evaluated: bool) -> None:
+        """Do what is asked for, or due after `done` steps."""
+        train = self.config.train
+        evaluated |= done % train.evaluate_every == 0
+        saved |= done % train.checkpoint_every == 0
+        if not (evaluated or saved or done % train.log_every == 0):
+            return
+        metrics = self.meter.flush() | {"lr": learning_rate(self.config, done - 1)}
+        if evaluated or saved:
+            distributed.synchronise_norms(self.learner)
+        if evaluated:
+            with self.throughput.spending("evaluation"), uncompiled(self.config):
+                metrics |= self._evaluate(done)
+        if self.writes:
+            with self.throughput.spending("saving"):
+                self.run.append(Record(done, time.time(), metrics | self.throughput.metrics()))
+                if saved:
+                    save_checkpoint(self.learner, done, self.run)
+                    self.run.drop_checkpoints(keep=2)
+
+    def _evaluate(self, done: int) -> dict[str, float]:
+        if self.writes and self.config.teacher.enabled and self.learner.last_group:
+            save_panel(self.run.panels / f"step-{done:09d}.png", self.learner.last_group)
+        model = self.learner.model()
+        free = label_free_scores(model, self.config)
+        metrics = {metric_of(criterion): score for criterion, score in free.items()}
+        if self.val is None:
+            return metrics
+        if done < self.config.train.steps:
+            # Only the final score must match `predict` to the pixel, and the CPU may be full.
+            model.min_threads = 1
+        self.scores = evaluate(model, self.val)
+        scores = self.scores
+        means = {name: condition.miou for name, condition in scores.conditions.items()}
+        means |= scores.subsets if self.config.data.unscored or means else {}
+        metrics |= {f"val/miou_{name}": value for name, value in means.items()}
+        metrics |= {f"val/iou/{name}": v for name, v in scores.iou.items() if v is not None}
+        return metrics | {"val/miou": scores.miou}
+
+    def _finish(self) -> None:
+        model = self.learner.model()
+        # A run resumed from its final checkpoint has not evaluated yet.
+        scores = self.scores or (evaluate(model, self.val) if self.val else None)
+        if not self.writes:
+            return
+        model.save(self.run.model, self.config.model.frozen_norm, self.run.mlflow_run_id())
+        if self.val:
+            save_predictions(self.run.predictions, model, self.val, labelled=True)
+        elif target := self.config.data.target:
+            save_predictions(self.run.predictions, model, Dataset(target), labelled=False)
+        self.run.drop_checkpoints(keep=1)
+        miou, iou = (scores.miou, scores.iou) if scores else (None, None)
+        self.run.finish(
+            self.config.train.steps, miou, iou, weights_sha256(model.network.state_dict())
+        )
