@@ -57,7 +57,7 @@ def measure(root: Path, steps: int) -> dict[str, float]:
     with output_to(root / "ray.log"), ray_session():
         for count in (WARM_UP_STEPS, steps):
             start = core_seconds()
-            crops = sum(2 * len(b["source"]) for b in stream(config, range(count), [0], None, 1))
+            crops = sum(2 * len(b["source"]) for b in stream(plan, range(count), [0], 1))
         ours = (core_seconds() - start) / crops
     plain = plain_seconds(root)
     return {

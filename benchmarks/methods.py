@@ -41,7 +41,7 @@ def score(method: str, seed: int, options: argparse.Namespace) -> float:
         run.claim(resolve(config))
         if not run.result():
             Loop(run, torch.device("cpu")).train()
-    miou = run.standing().miou
+    miou = run.progress().miou
     assert miou is not None
     return miou
 

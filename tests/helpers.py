@@ -63,8 +63,8 @@ def train_here(path, presets, settings):
 def failing_at(step):
     """A stream that breaks off before `step`."""
 
-    def stream(config, steps, *rest):
-        for number, batch in zip(steps, read_in_process(config, steps, *rest), strict=True):
+    def stream(plan, steps, *rest):
+        for number, batch in zip(steps, read_in_process(plan, steps, *rest), strict=True):
             if number == step:
                 raise KeyboardInterrupt
             yield batch

@@ -17,7 +17,7 @@ from raysegda.config.loading import read_yaml
 from raysegda.config.schema import TrainSettings
 from raysegda.errors import InputError
 from raysegda.runtime import capacity
-from raysegda.runtime.board import MAX_LOSSES, Board
+from raysegda.runtime.work_queue import MAX_LOSSES, WorkQueue
 from raysegda.storage.paths import locate
 
 CLUSTER = REPOSITORY / "cluster"
@@ -83,7 +83,7 @@ def test_autoscaler_with_no_worker_up_still_counts_its_gpus(monkeypatch):
 
 def test_board_hands_a_leg_to_a_restarted_crew_but_not_for_ever():
     async def scenario():
-        board = Board(1)
+        board = WorkQueue(1)
         outcome = asyncio.create_task(board.run("leg"))
         for _ in range(MAX_LOSSES):
             assert await board.take(0) == "leg"
@@ -99,7 +99,7 @@ def test_board_hands_a_leg_to_a_restarted_crew_but_not_for_ever():
 
 def test_crew_stays_while_the_others_still_wait_for_their_nodes():
     async def scenario():
-        board = Board(8)
+        board = WorkQueue(8)
         await board.need(1)
         outcome = asyncio.create_task(board.run("leg"))
         assert [await board.take(0), await board.take(1)] == ["leg", "leave"]

@@ -151,7 +151,7 @@ def test_detached_sweep_is_stopped_continued_and_registered(
     assert (status, "models:/m@champion" in log) == ("SUCCEEDED", True), log
     assert_same_sweep("s3://lab/sweep", whole_sweep, lab.client)
     best = api.report("s3://lab/sweep").state.best
-    assert api.evaluate("models:/m@champion", lab.settings["data.val"]).miou == best.standing.miou
+    assert api.evaluate("models:/m@champion", lab.settings["data.val"]).miou == best.progress.miou
 
     written = [log, str(lab.client.get_run(run.mlflow_run_id()).data)]
     written += [

@@ -201,7 +201,7 @@ def test_staged_search_without_labels_survives_sigterm_and_pays_once(tiny, tmp_p
     done = command(arguments, tmp_path)
     assert done.code == 0, done.stderr
     state = api.report(tmp_path / "out").state
-    assert [trial.standing.status for trial in state.trials] == ["finished"] * 8
+    assert [trial.progress.status for trial in state.trials] == ["finished"] * 8
     assert [run.info.status for run in client.search_runs(["1"])] == ["FINISHED"] * 9
     assert state.steps_taken < 120 + 7 * 12
     kept = {trial.name for trial in state.trials if trial.run.model.exists()}

@@ -13,6 +13,7 @@ from helpers import EVERYTHING, as_arguments, claimed, command, experiment, hist
 from mlflow import MlflowClient
 
 from raysegda import api
+from raysegda.data.plan import SamplePlan
 from raysegda.runs.directory import RunDirectory
 from raysegda.runtime import stream as streams
 from raysegda.runtime.backend import Trainer, torch_config
@@ -34,8 +35,10 @@ class TestOnOneCluster:
         monkeypatch.setattr(streams, "WINDOW_BLOCKS", 2)
         config = experiment("prn", tiny | {"data.crop": 128}).config
         steps = range(32_500, 32_900)
-        expected = read_in_process(config, steps, [1])
-        for batch, plain in zip(streams.stream(config, steps, [1], None, 2), expected, strict=True):
+        expected = read_in_process(SamplePlan(config), steps, [1])
+        for batch, plain in zip(
+            streams.stream(SamplePlan(config), steps, [1], 2), expected, strict=True
+        ):
             assert batch.keys() == plain.keys()
             assert all(np.array_equal(batch[key], plain[key]) for key in plain)
         time.sleep(1)  # Ray's account of its store lags.

@@ -50,7 +50,7 @@ def test_asha_judges_the_mean_of_the_seeds_and_remembers_after_a_restart(tmp_pat
     assert judged("a", [(30, 50), (30, 50)]) == [10, 10, 20, 20, None, None]
     assert judged("b", [(39, 99), (1, 99)]) == [10, 10]
     assert judged("c", [(2, 49), (50, 49)]) == [10, 10, 20, 20]
-    assert [run.standing().status for run in jobs[1].runs] == ["stopped"] * 2
+    assert [run.progress().status for run in jobs[1].runs] == ["stopped"] * 2
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from scipy import stats
 
 from raysegda import api
 from raysegda.report.significance import paired_gap, rankings
-from raysegda.runs.directory import Record, Verdict
+from raysegda.runs.directory import Decision, Record
 from raysegda.sweep.directory import SweepDirectory
 
 NASTY = "=<b>&_%|x$^{\\日"
@@ -40,7 +40,7 @@ def broken_off(tmp_path, tiny):
     text = f"seeds: [0, 1]\nspace: {{model.encoder: ['{NASTY}', b, c]}}"
     directory, runs = filled(tmp_path, tiny, text, [(40.0, 1.0), (44.0, 2.0)])
     runs[2].append(Record(300, 0, {"val/miou": 99.0}))
-    runs[2].add_verdict(Verdict(300, 99.0, go_on=False))
+    runs[2].add_decision(Decision(300, 99.0, go_on=False))
     runs[3].error.write_text("<script>broken")
     runs[4].note_progress(77, 1.0)
     return directory

@@ -115,7 +115,7 @@ def test_resumed_run_equals_an_undisturbed_one(tiny, tmp_path, precision):
     whole, run = train_here(tmp_path / "a", "prn", settings), claimed(tmp_path, "prn", settings)
     with pytest.raises(KeyboardInterrupt):
         Loop(run, CPU, failing_at(3)).train()
-    assert run.standing().status == "unfinished"
+    assert run.progress().status == "unfinished"
     Loop(run, CPU).train()
     assert run.result() == whole.result()
     assert history(run) == history(whole)

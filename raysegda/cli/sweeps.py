@@ -52,7 +52,7 @@ def report(directory: Annotated[str, typer.Argument(help="The --out of a sweep."
 
 def conclude(outcome: api.SweepOutcome) -> None:
     print_sweep(outcome)
-    if any(trial.standing.status == "failed" for trial in outcome.state.trials):
+    if any(trial.progress.status == "failed" for trial in outcome.state.trials):
         raise typer.Exit(1)
 
 
@@ -95,7 +95,7 @@ def print_sweep(outcome: SweepOutcome) -> None:
     for note in state.notes:
         print(note)
     for trial in state.trials:
-        if trial.standing.status == "failed":
+        if trial.progress.status == "failed":
             reason = trial.run.error.read_bytes().decode().strip().rpartition("\n")[2]
             print(f"Trial {trial.name} failed: {reason} See {trial.run.error}")
     if inherited := sum(trial.inherited for trial in state.trials):

@@ -31,6 +31,7 @@ class Experiment:
     classes: list[str]
     fingerprints: dict[str, str]  # by key, such as data.source
     init_run_id: str | None = None  # the MLflow run that trained model.init
+    seen_val: int = 0  # images of data.val whose labels training reads: its score is not held out
 
     def identity(self) -> Settings:
         """Files count by their content, so they may move."""

@@ -53,10 +53,18 @@ class Manifest(BaseModel):
 class Dataset:
     """Random access to the rows of a directory or URI of shards."""
 
-    def __init__(self, location: str | Path, manifest: Manifest | None = None) -> None:
+    def __init__(
+        self, location: str | Path, manifest: Manifest | None = None, fingerprint: str | None = None
+    ) -> None:
+        """`fingerprint` is the content that the caller has been promised."""
         self.path = locate(location)
         self.location = str(self.path)
         self.manifest = manifest or self._read_manifest()
+        if fingerprint not in (None, self.manifest.fingerprint):
+            raise InputError(
+                f"{self.location} was prepared again, with other content, after this run began. "
+                "Restore it, or start a new run in another --out."
+            )
         # A dataset that is being written is read only for its contact sheet.
         self._is_cached_on_read = manifest is None
         self._starts = [0, *accumulate(shard.rows for shard in self.manifest.shards)]

@@ -1,7 +1,8 @@
 """The sample plan: the crops of any step, computed without the steps before it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import cv2
@@ -50,18 +51,39 @@ class Window:
 
 
 class SamplePlan:
-    """`target_weights` are the target images' probabilities, if a part has changed them."""
+    """`fingerprints` are the experiment's, and hold each dataset to its content.
 
-    def __init__(self, config: Config, target_weights: Sequence[float] | None = None) -> None:
-        self.config = config
+    `target_weights` are the target images' probabilities, if a part has changed them.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        fingerprints: Mapping[str, str] | None = None,
+        target_weights: Sequence[float] | None = None,
+    ) -> None:
+        self.config, self.fingerprints = config, dict(fingerprints or {})
         self.target_weights = None if target_weights is None else np.asarray(target_weights)
         data = config.data
-        self.source = Frames(Dataset(data.source), data.source_size) if data.source else None
-        self.target = Frames(Dataset(data.target), data.target_size) if data.target else None
+        source, target = self.dataset("source"), self.dataset("target")
+        self.source = Frames(source, data.source_size) if source else None
+        self.target = Frames(target, data.target_size) if target else None
         self.rare_classes = None
         if self.source and config.rare_class.enabled:
             counts = self.source.dataset.class_pixels_per_image()
             self.rare_classes = RareClassSampler(counts, config.rare_class)
+
+    def dataset(self, role: str) -> Dataset | None:
+        location, fingerprint = (
+            getattr(self.config.data, role),
+            self.fingerprints.get(f"data.{role}"),
+        )
+        return Dataset(location, fingerprint=fingerprint) if location else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A reader process opens the datasets once, however many blocks it is sent."""
+        weights = None if self.target_weights is None else tuple(self.target_weights)
+        return _restored, (self.config.model_dump_json(), tuple(self.fingerprints.items()), weights)
 
     def batch(self, step: int, groups: Sequence[int]) -> Batch:
         """The crops of the given groups, in order. They do not depend on who asks."""
@@ -140,3 +162,10 @@ class SamplePlan:
         )
         area[top : height - bottom, left : width - right] = INNER
         return window.cut(region, flip, PADDING)
+
+
+@lru_cache(maxsize=8)
+def _restored(
+    config: str, fingerprints: tuple[tuple[str, str], ...], weights: tuple[float, ...] | None
+) -> SamplePlan:
+    return SamplePlan(Config.model_validate_json(config), dict(fingerprints), weights)

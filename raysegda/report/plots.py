@@ -123,7 +123,7 @@ def _curves(state: SweepState) -> Figure | None:
                 width = 3 if trial is state.best else 1.2
                 axes.plot(list(curve), list(curve.values()), style, c=colour, lw=width, label=name)
                 name = ""
-                if trial.standing.status == "stopped":
+                if trial.progress.status == "stopped":
                     axes.plot(max(curve), curve[max(curve)], "X", c=colour, markersize=9)
     axes.set(xlabel="step (a cross: stopped by ASHA)", ylabel=score_name(state))
     if 0 < len(axes.get_legend_handles_labels()[0]) <= MAX_NAMED_CURVES:

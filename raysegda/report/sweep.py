@@ -52,7 +52,7 @@ def _html(state: SweepState, shown: list[tables.Table]) -> str:
         errors={
             trial.name: trial.run.error.read_bytes().decode()
             for trial in state.trials
-            if trial.standing.status == "failed"
+            if trial.progress.status == "failed"
         },
     )
 

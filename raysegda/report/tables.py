@@ -137,7 +137,7 @@ def trial_rows(state: SweepState) -> list[list[Any]]:
     rows = [
         [
             *(trial.name, cell.name, *map(cell.values.get, state.keys), trial.seed),
-            *(trial.standing.status, trial.standing.steps, trial.inherited, trial.standing.miou),
+            *(trial.progress.status, trial.progress.steps, trial.inherited, trial.progress.miou),
             *(*map(trial.score, LABEL_FREE), trial.run.mlflow_run_id()),
         ]
         for cell in state.cells

@@ -42,7 +42,7 @@ class Record:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Decision:
     """ASHA's decision at a rung."""
 
     step: int
@@ -71,7 +71,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Standing:
+class Progress:
     status: Status
     steps: int
     miou: float | None  # the latest; final only if finished
@@ -92,7 +92,7 @@ class RunDirectory:
         self._metrics = self.path / "metrics.jsonl"
         self._progress = self.path / "progress.json"
         self._inheritance = self.path / "inherited.json"
-        self._verdicts = self.path / "verdicts"
+        self._decisions = self.path / "verdicts"
 
     def exists(self) -> bool:
         return self._run.exists()
@@ -125,6 +125,7 @@ class RunDirectory:
             "classes": experiment.classes,
             "fingerprints": experiment.fingerprints,
             "init_run_id": experiment.init_run_id,
+            "seen_val": experiment.seen_val,
             "mlflow_run_id": mlflow_run_id,
         }
         write_json(self._run, content)
@@ -144,7 +145,11 @@ class RunDirectory:
         content = self._content()
         config = validate(Config, content["config"], str(self._run))
         return Experiment(
-            config, content["classes"], content["fingerprints"], content["init_run_id"]
+            config,
+            content["classes"],
+            content["fingerprints"],
+            content["init_run_id"],
+            content.get("seen_val", 0),
         )
 
     def mlflow_run_id(self) -> str | None:
@@ -168,12 +173,12 @@ class RunDirectory:
     def note_progress(self, step: int, rate: float | None) -> None:
         write_bytes(self._progress, json.dumps({"step": step, "rate": rate}).encode(), False)
 
-    def verdicts(self) -> dict[int, Verdict]:
-        verdicts = [Verdict(**read_json(path)) for path in sorted(self._verdicts.glob("*.json"))]
-        return {verdict.step: verdict for verdict in verdicts}
+    def decisions(self) -> dict[int, Decision]:
+        decisions = [Decision(**read_json(path)) for path in sorted(self._decisions.glob("*.json"))]
+        return {decision.step: decision for decision in decisions}
 
-    def add_verdict(self, verdict: Verdict) -> None:
-        write_json(self._verdicts / f"{verdict.step:09d}.json", asdict(verdict))
+    def add_decision(self, decision: Decision) -> None:
+        write_json(self._decisions / f"{decision.step:09d}.json", asdict(decision))
 
     def finish(
         self, steps: int, miou: float | None, iou: dict[str, float | None] | None, sha256: str
@@ -190,22 +195,22 @@ class RunDirectory:
         records = self.records()
         return records[-1].metrics if records else {}
 
-    def standing(self) -> Standing:
+    def progress(self) -> Progress:
         if result := self.result():
-            return Standing("finished", result.steps, result.miou, None)
+            return Progress("finished", result.steps, result.miou, None)
         records = self.records()
         logged = records[-1].step if records else 0
         latest = next(
             (m for r in reversed(records) if (m := r.metrics.get("val/miou")) is not None), None
         )
-        if any(not verdict.go_on for verdict in self.verdicts().values()):
-            return Standing("stopped", logged, latest, None)
+        if any(not decision.go_on for decision in self.decisions().values()):
+            return Progress("stopped", logged, latest, None)
         started = self._progress.exists()
         progress: dict[str, Any] = {}
         with suppress(FileNotFoundError, ValueError):  # It is not kept safe from a power cut.
             progress = json.loads(self._progress.read_bytes()) if started else {}
         status: Status = "failed" if self.error.exists() else "unfinished" if started else "pending"
-        return Standing(status, max(progress.get("step", 0), logged), latest, progress.get("rate"))
+        return Progress(status, max(progress.get("step", 0), logged), latest, progress.get("rate"))
 
     def checkpoint_at(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:09d}.safetensors"

@@ -12,7 +12,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from raysegda.runs.directory import Standing
+from raysegda.runs.directory import Progress
 
 MAX_ROWS = 16
 PLAIN_LINE_SECONDS = 30
@@ -22,15 +22,15 @@ PLAIN_LINE_SECONDS = 30
 class Row:
     name: str
     total: int
-    standing: Standing
+    progress: Progress
 
     @property
     def status(self) -> str:
-        return "running" if self.standing.status == "unfinished" else self.standing.status
+        return "running" if self.progress.status == "unfinished" else self.progress.status
 
     def figures(self) -> list[str]:
         """Step, rate, time left and mIoU."""
-        now = self.standing
+        now = self.progress
         rate = now.rate if self.status == "running" else None
         return [
             f"{now.steps}/{self.total}",
@@ -55,13 +55,13 @@ def progress_display(console: Console) -> Iterator[Callable[[Sequence[Row]], Non
 def standings_table(rows: Sequence[Row]) -> Table:
     """Running trials first, then the others by how far and how well they got."""
     ranked = sorted(
-        rows, key=lambda r: (r.status != "running", -r.standing.steps, -(r.standing.miou or 0))
+        rows, key=lambda r: (r.status != "running", -r.progress.steps, -(r.progress.miou or 0))
     )
     hidden = len(rows) - MAX_ROWS
     table = Table.grid(padding=(0, 1))
     table.caption = f"and {hidden} more" if hidden > 0 else None
     for row in ranked[:MAX_ROWS]:
-        bar = ProgressBar(row.total, row.standing.steps, width=12)
+        bar = ProgressBar(row.total, row.progress.steps, width=12)
         table.add_row(Text(row.name), row.status, bar, *row.figures())
     return table
 

@@ -34,9 +34,9 @@ def run_training(config: Config, out: Path, name: str | None) -> tuple[Result, R
 
 def _train(mirror: MirroredRun) -> None:
     # Imported late, so that a finished run returns without loading Ray.
-    from raysegda.runtime.board import Leg
-    from raysegda.runtime.watch import watched_crews
+    from raysegda.runtime.watch import watched_pool
+    from raysegda.runtime.work_queue import TrainingTask
 
     run, train = mirror.directory, mirror.experiment.config.train
-    with watched_crews({run.path.name: mirror}, run.path, train) as (crews, _):
-        crews.train(Leg(run))
+    with watched_pool({run.path.name: mirror}, run.path, train) as (crews, _):
+        crews.train(TrainingTask(run))

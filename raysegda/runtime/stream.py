@@ -7,13 +7,11 @@ not do: under back-pressure Ray Data's scheduling thread spins, and takes the GI
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 
 import cv2
 import numpy as np
 import ray.data
 
-from raysegda.config.schema import Config
 from raysegda.data.plan import Batch, SamplePlan
 
 # A block costs Ray Data about 20 ms, and a window about 100 ms.
@@ -30,29 +28,23 @@ def ordered_and_quiet() -> None:
     context.execution_options.preserve_order = True
 
 
-def stream(
-    config: Config,
-    steps: range,
-    groups: Sequence[int],
-    target_weights: list[float] | None,
-    readers: int,
-) -> Iterator[Batch]:
+def stream(plan: SamplePlan, steps: range, groups: Sequence[int], readers: int) -> Iterator[Batch]:
     """The batch of each step, in order. Any step can come first: none before it is read."""
     ordered_and_quiet()
     node = ray.get_runtime_context().get_node_id()
-    weights = target_weights and tuple(target_weights)
+    config = plan.config
 
     def read(window: list[range]) -> list[Batch]:
-        plan = [{"start": block.start, "stop": block.stop} for block in window]
-        dataset = ray.data.from_items(plan, override_num_blocks=len(plan)).map_batches(
+        rows = [{"start": block.start, "stop": block.stop} for block in window]
+        dataset = ray.data.from_items(rows, override_num_blocks=len(rows)).map_batches(
             _read_block,  # type: ignore[arg-type]  # Ray's type leaves out fn_args
-            fn_args=(config.model_dump_json(), list(groups), weights),
+            fn_args=(plan, list(groups)),
             batch_size=None,
             # Readers reserve no CPU: with every CPU reserved by workers they would never start.
             num_cpus=0,
             # On the worker's own node, which has the frames in its cache.
             label_selector={"ray.io/node-id": node},
-            compute=ray.data.TaskPoolStrategy(size=min(readers, len(plan))),
+            compute=ray.data.TaskPoolStrategy(size=min(readers, len(rows))),
         )
         # Copies, because Ray frees a block only when a cycle around its dataset is collected.
         return [
@@ -82,20 +74,9 @@ def windows(steps: range, block_steps: int) -> Iterator[list[range]]:
         size = min(2 * size, WINDOW_BLOCKS)
 
 
-@lru_cache(maxsize=8)
-def _plan(config_json: str, weights: tuple[float, ...] | None) -> SamplePlan:
-    cv2.setNumThreads(0)
-    return SamplePlan(Config.model_validate_json(config_json), weights)
-
-
-def _read_block(
-    block: dict[str, np.ndarray],
-    config_json: str,
-    groups: list[int],
-    weights: tuple[float, ...] | None,
-) -> Batch:
+def _read_block(block: dict[str, np.ndarray], plan: SamplePlan, groups: list[int]) -> Batch:
     """A row per step."""
+    cv2.setNumThreads(0)
     ranges = zip(block["start"], block["stop"], strict=True)
-    plan = _plan(config_json, weights)
     batches = [plan.batch(s, groups) for a, b in ranges for s in range(a, b)]
     return {key: np.stack([batch[key] for batch in batches]) for key in batches[0]}

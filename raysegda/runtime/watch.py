@@ -9,12 +9,12 @@ from pathlib import Path
 from rich.console import Console
 
 from raysegda.config.schema import TrainSettings
-from raysegda.runs.directory import OVER, Standing
+from raysegda.runs.directory import OVER, Progress
 from raysegda.runtime.capacity import Slots, divide, possible_nodes
 from raysegda.runtime.cluster import ray_session
-from raysegda.runtime.crews import Crews, crews_for
 from raysegda.runtime.display import Row, progress_display
 from raysegda.runtime.output import output_to
+from raysegda.runtime.pool import WorkerPool, worker_pool
 from raysegda.runtime.reach import check_nodes, files_of
 from raysegda.tracking.runs import MirroredRun
 
@@ -23,30 +23,30 @@ LOG_FILE = "ray.log"
 
 
 @contextmanager
-def watched_crews(
+def watched_pool(
     runs: Mapping[str, MirroredRun],
     directory: Path,
     train: TrainSettings,
     wanted: int = 1,
     limit: int | None = None,
-) -> Iterator[tuple[Crews, Slots]]:
+) -> Iterator[tuple[WorkerPool, Slots]]:
     """Workers for `runs`, which are keyed by display name and may be added to meanwhile."""
     with output_to(directory / LOG_FILE) as console, ray_session():
         slots = divide(possible_nodes(), train, wanted, limit)
         check_nodes(str(directory), files_of(run.experiment.config for run in runs.values()))
         # The runs are closed first: if Ray is being killed too, it may take this process along.
-        with crews_for(slots) as crews, _following(runs, console):
+        with worker_pool(slots) as crews, _following(runs, console):
             yield crews, slots
 
 
 @contextmanager
 def _following(runs: Mapping[str, MirroredRun], console: Console) -> Iterator[None]:
     over, warned = threading.Event(), set[str]()
-    standings: dict[str, Standing] = {}
+    standings: dict[str, Progress] = {}
 
     def row(name: str, run: MirroredRun) -> Row:
         if name not in standings or standings[name].status not in OVER:
-            standings[name] = run.directory.standing()
+            standings[name] = run.directory.progress()
         return Row(name, run.experiment.config.train.steps, standings[name])
 
     def mirror() -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import ray
 
 from raysegda.errors import RaysegdaError
-from raysegda.runtime.board import Leg
+from raysegda.runtime.work_queue import TrainingTask
 
 GPU_READERS = 4
 OUT_OF_MEMORY = (
@@ -57,7 +57,7 @@ def _end_with_board(board: Any, busy: threading.Event) -> None:
     os._exit(1)
 
 
-def _train(leg: Leg, threads: int) -> None:
+def _train(leg: TrainingTask, threads: int) -> None:
     import cv2
     import torch
     from ray.train.torch import get_device

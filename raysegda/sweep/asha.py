@@ -6,7 +6,7 @@ from typing import Any
 
 from ray.tune.schedulers import ASHAScheduler
 
-from raysegda.runs.directory import Verdict
+from raysegda.runs.directory import Decision
 from raysegda.sweep.file import Asha
 from raysegda.sweep.job import Job
 
@@ -46,5 +46,5 @@ class RecordedAsha(ASHAScheduler):
         """The trial reads its verdict and ends by itself, so that it can tidy up."""
         if "rung" in result:
             job, rung, score = trial.config["job"], result["rung"], result["score"]
-            job.record(Verdict(job.rungs[rung], score, self._judge(job.name, rung, score)))
+            job.record(Decision(job.rungs[rung], score, self._judge(job.name, rung, score)))
         return self.CONTINUE

@@ -109,7 +109,7 @@ class Campaign:
         tried = []
         for cell in cells:
             mean = cell.mean(criterion)
-            ended = all(trial.standing.status in (*OVER, "failed") for trial in cell.trials)
+            ended = all(trial.progress.status in (*OVER, "failed") for trial in cell.trials)
             tried.append((cell.values, worst if mean is None and ended else mean))
         values = self.sweep.file.space.proposal(tried, self.sweep.options.search_seed)
         setting = self.sweep.setting(f"{len(cells):03d}", values)

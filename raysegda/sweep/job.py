@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from raysegda.errors import TrainingError
-from raysegda.runs.directory import OVER, RunDirectory, Verdict
-from raysegda.runtime.board import Leg
+from raysegda.runs.directory import OVER, Decision, RunDirectory
+from raysegda.runtime.work_queue import TrainingTask
 from raysegda.storage.files import write_text
 
 
@@ -35,14 +35,14 @@ class Job:
         return any(run.result() for run in self.runs)
 
     def open_members(self) -> list[Member]:
-        return [member for member in self.members if member.run.standing().status not in OVER]
+        return [member for member in self.members if member.run.progress().status not in OVER]
 
-    def verdict(self, step: int) -> Verdict | None:
-        return next((v for run in self.runs if (v := run.verdicts().get(step))), None)
+    def verdict(self, step: int) -> Decision | None:
+        return next((v for run in self.runs if (v := run.decisions().get(step))), None)
 
-    def record(self, verdict: Verdict) -> None:
+    def record(self, verdict: Decision) -> None:
         for member in self.open_members():
-            member.run.add_verdict(verdict)
+            member.run.add_decision(verdict)
 
     def score(self, step: int) -> float | None:
         """The mean over the seeds."""
@@ -51,7 +51,9 @@ class Job:
         scores = [s for run in self.runs if (s := run.curve(self.metric).get(step)) is not None]
         return statistics.fmean(scores) if scores else None
 
-    def carry_out(self, train: Callable[[Leg], None], ask: Callable[[int, float], None]) -> None:
+    def carry_out(
+        self, train: Callable[[TrainingTask], None], ask: Callable[[int, float], None]
+    ) -> None:
         """`ask` returns once ASHA has recorded its verdict on a rung's score."""
         for rung, step in self.rungs.items():
             # A setting that has been through to the end is not stopped for a further seed.
@@ -68,10 +70,10 @@ class Job:
 
     def drop_spent_checkpoints(self) -> None:
         for run in self.runs:
-            if run.standing().status in OVER:
+            if run.progress().status in OVER:
                 run.drop_checkpoints()
 
-    def _reach_rung(self, train: Callable[[Leg], None], step: int) -> None:
+    def _reach_rung(self, train: Callable[[TrainingTask], None], step: int) -> None:
         for member in self.members:
             try:
                 _advance(member, train, step)
@@ -83,7 +85,7 @@ class Job:
                 raise
 
 
-def _advance(member: Member, train: Callable[[Leg], None], until: int | None) -> None:
+def _advance(member: Member, train: Callable[[TrainingTask], None], until: int | None) -> None:
     run = member.run
     for step, place in sorted(member.prefixes.items(), reverse=True):
         if step > run.saved_step() and RunDirectory(place).saved_step() == step:
@@ -91,6 +93,6 @@ def _advance(member: Member, train: Callable[[Leg], None], until: int | None) ->
     for step, place in sorted(member.prefixes.items()):
         ahead = run.saved_step() < step and (until is None or step < until)
         if ahead and not RunDirectory(place).saved_step():
-            train(Leg(run, step))
+            train(TrainingTask(run, step))
             RunDirectory(place).adopt_checkpoint(run)
-    train(Leg(run, until, evaluated=True))
+    train(TrainingTask(run, until, evaluated=True))

@@ -50,7 +50,7 @@ def run_sweep(
         try:
             _run_stages(campaign, stages, first)
             if all(
-                mirror.directory.standing().status in OVER for mirror in campaign.mirrors.values()
+                mirror.directory.progress().status in OVER for mirror in campaign.mirrors.values()
             ):
                 status = "finished"
                 remove_tree(directory.prefixes)
@@ -96,7 +96,7 @@ def _checked_experiments(
 ) -> dict[str, Experiment]:
     experiments = experiments_of(sweep, settings, directory)
     check_inputs(
-        [e for n, e in experiments.items() if directory.trial(n).standing().status not in OVER]
+        [e for n, e in experiments.items() if directory.trial(n).progress().status not in OVER]
     )
     return experiments
 
@@ -118,7 +118,7 @@ def _run_stages(
             if not campaign.has_more():
                 continue
             # Imported late, so that a finished sweep returns without loading Ray.
-            from raysegda.runtime.watch import watched_crews
+            from raysegda.runtime.watch import watched_pool
             from raysegda.sweep.tuning import run_jobs
 
             if running is None:
@@ -128,7 +128,7 @@ def _run_stages(
                 # The whole sweep's count, so that a resumed one gives each trial the same threads.
                 wanted, train = sweep.job_count, sweep.trials[0].config.train
                 running = stack.enter_context(
-                    watched_crews(
+                    watched_pool(
                         campaign.mirrors, directory.path, train, wanted, sweep.options.concurrent
                     )
                 )

@@ -8,7 +8,7 @@ from typing import Any
 
 from raysegda.config.criteria import describe, metric_of
 from raysegda.config.loading import Settings
-from raysegda.runs.directory import RunDirectory, Standing
+from raysegda.runs.directory import Progress, RunDirectory
 
 
 @dataclass(frozen=True)
@@ -16,17 +16,17 @@ class TrialState:
     name: str
     seed: int
     run: RunDirectory
-    standing: Standing
+    progress: Progress
     final: dict[str, float]  # its last metrics; empty unless it has finished
     inherited: int  # steps that it took over from another run
     data: str | None  # the fingerprint of data.val
 
     @classmethod
     def read(cls, name: str, seed: int, run: RunDirectory) -> "TrialState":
-        standing = run.standing()
-        final = run.final_metrics() if standing.status == "finished" else {}
+        progress = run.progress()
+        final = run.final_metrics() if progress.status == "finished" else {}
         data = run.experiment().fingerprints.get("data.val") if run.exists() else None
-        return cls(name, seed, run, standing, final, run.inheritance().steps, data)
+        return cls(name, seed, run, progress, final, run.inheritance().steps, data)
 
     def score(self, criterion: str) -> float | None:
         return self.final.get(metric_of(criterion))
@@ -69,7 +69,7 @@ class Cell:
     def status(self) -> str:
         counts = Counter(
             f"stopped at step {now.steps}" if now.status == "stopped" else now.status
-            for now in (trial.standing for trial in self.trials)
+            for now in (trial.progress for trial in self.trials)
         )
         return ", ".join(text if len(counts) == 1 else f"{n} {text}" for text, n in counts.items())
 
@@ -118,4 +118,4 @@ class SweepState:
 
     @property
     def steps_taken(self) -> int:
-        return sum(max(trial.standing.steps - trial.inherited, 0) for trial in self.trials)
+        return sum(max(trial.progress.steps - trial.inherited, 0) for trial in self.trials)

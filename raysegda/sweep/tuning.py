@@ -11,7 +11,7 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from raysegda.errors import TrainingError
-from raysegda.runtime.crews import Crews
+from raysegda.runtime.pool import WorkerPool
 from raysegda.storage.files import write_text
 from raysegda.sweep.asha import RecordedAsha
 from raysegda.sweep.campaign import Campaign
@@ -32,7 +32,7 @@ ENVIRONMENT = {
 class _Queue(Searcher):
     """Hands Tune the campaign's next job when a crew is free, and no sooner."""
 
-    def __init__(self, campaign: Campaign, crews: Crews, at_once: int, last: bool) -> None:
+    def __init__(self, campaign: Campaign, crews: WorkerPool, at_once: int, last: bool) -> None:
         super().__init__("score", "max")
         self.campaign, self.crews, self.at_once, self.last = campaign, crews, at_once, last
         self.running: dict[str, Job] = {}
@@ -68,7 +68,7 @@ class _Queue(Searcher):
         """The campaign's own files are the state."""
 
 
-def run_jobs(campaign: Campaign, crews: Crews, at_once: int, last: bool) -> None:
+def run_jobs(campaign: Campaign, crews: WorkerPool, at_once: int, last: bool) -> None:
     """Until the campaign has none left. A job that fails leaves error.txt, and the others go on."""
     here = f"node:{ray.util.get_node_ip_address()}"
     has_cpu = any(
@@ -92,7 +92,7 @@ def run_jobs(campaign: Campaign, crews: Crews, at_once: int, last: bool) -> None
         ).fit()
 
 
-def _trial(config: dict[str, Job], crews: Crews) -> None:
+def _trial(config: dict[str, Job], crews: WorkerPool) -> None:
     with suppress(TrainingError):
         config["job"].carry_out(
             crews.train, lambda rung, score: tune.report({"rung": rung, "score": score})

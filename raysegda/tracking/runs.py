@@ -127,22 +127,22 @@ class MirroredRun(TrackedRun):
         if self._closed or self.tags.get("raysegda.status") in OVER:
             return
         # Read first: whatever a run wrote before it ended is then certain to be copied below.
-        standing = self.directory.standing()
-        if self.tags.get("raysegda.status") == standing.status != "unfinished":
+        progress = self.directory.progress()
+        if self.tags.get("raysegda.status") == progress.status != "unfinished":
             return
-        if standing.status != "pending":
+        if progress.status != "pending":
             self._copy_metrics()
         for panel in sorted(set(self.directory.panels.glob("*.png")) - self._panels):
             self.attach(panel, "panels")
             self._panels.add(panel)
-        if standing.status == "finished" and self.directory.predictions.exists():
+        if progress.status == "finished" and self.directory.predictions.exists():
             self.attach(self.directory.predictions)
-        if standing.status == "failed":
+        if progress.status == "failed":
             self.describe({}, {"error": self.directory.error.read_bytes().decode()})
         if (inherited := self.directory.inheritance()).steps and "inherited_steps" not in self.tags:
             origin = {"reused_from": inherited.mlflow_run_id} if inherited.whole else {}
             self.describe({}, {"inherited_steps": inherited.steps} | origin)
-        self.set_status(standing.status)
+        self.set_status(progress.status)
 
     def close(self) -> None:
         """Leave no run waiting or running once its command is over."""

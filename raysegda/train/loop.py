@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from raysegda.config.criteria import metric_of
-from raysegda.config.schema import Config
 from raysegda.data.dataset import Dataset
 from raysegda.data.metrics import Scores
 from raysegda.data.plan import Batch, SamplePlan
@@ -24,14 +23,11 @@ from raysegda.train.pictures import save_panel, save_predictions
 from raysegda.train.throughput import Throughput
 from raysegda.train.transfer import overlapped
 
-# (config, steps, this worker's groups, the target images' weights) -> a batch per step
-Stream = Callable[[Config, range, Sequence[int], list[float] | None], Iterator[Batch]]
+# (the plan, steps, this worker's groups) -> a batch per step
+Stream = Callable[[SamplePlan, range, Sequence[int]], Iterator[Batch]]
 
 
-def read_in_process(
-    config: Config, steps: range, groups: Sequence[int], target_weights: list[float] | None = None
-) -> Iterator[Batch]:
-    plan = SamplePlan(config, target_weights)
+def read_in_process(plan: SamplePlan, steps: range, groups: Sequence[int]) -> Iterator[Batch]:
     return (plan.batch(step, groups) for step in steps)
 
 
@@ -41,7 +37,7 @@ class Loop:
     ) -> None:
         experiment = run.experiment()
         self.run, self.stream = run, stream
-        self.config = experiment.config
+        self.config, self.fingerprints = experiment.config, experiment.fingerprints
         self.learner = Learner(self.config, experiment.classes, device)
         self.meter = Meter(experiment.classes)
         self.throughput = Throughput(device)
@@ -75,7 +71,9 @@ class Loop:
         while step < until:
             steps, weights = self.learner.begin_phase(step)
             steps = steps[: until - step]
-            batches = self.stream(self.config, steps, self.learner.groups, weights)
+            batches = self.stream(
+                SamplePlan(self.config, self.fingerprints, weights), steps, self.learner.groups
+            )
             ready = self.throughput.awaited(overlapped(batches, self.learner.device))
             yield from zip(steps, ready, strict=True)
             step = steps.stop

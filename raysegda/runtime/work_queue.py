@@ -15,7 +15,7 @@ MAX_LOSSES, STEADY_SECONDS = 4, 600
 
 
 @dataclass(frozen=True)
-class Leg:
+class TrainingTask:
     """Training a run up to a step, where it is saved and perhaps evaluated."""
 
     run: RunDirectory
@@ -25,15 +25,15 @@ class Leg:
 
 @dataclass
 class _Entry:
-    leg: Leg
+    leg: TrainingTask
     outcome: asyncio.Future[str | None] = field(default_factory=asyncio.Future)
     taken: float = 0.0
 
 
-Order = Leg | Literal["wait", "leave"]
+Order = TrainingTask | Literal["wait", "leave"]
 
 
-class Board:
+class WorkQueue:
     def __init__(self, crews: int) -> None:
         self._present, self._needed = set(range(crews)), crews
         self._up: set[int] = set()  # The others may be waiting for nodes that never come.
@@ -43,7 +43,7 @@ class Board:
         self._broken: str | None = None
         self._closed = asyncio.Event()
 
-    async def run(self, leg: Leg) -> str | None:
+    async def run(self, leg: TrainingTask) -> str | None:
         """Returns once a crew is done with `leg`: with None, or with why it failed."""
         if self._broken:
             return self._broken

@@ -1,4 +1,4 @@
-"""Crews: TorchTrainers that stay up from run to run, and are started again if they are lost."""
+"""The worker pool: TorchTrainers that stay up from run to run, and restart if lost."""
 
 import logging
 import tempfile
@@ -14,8 +14,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from raysegda.errors import TrainingError
-from raysegda.runtime.board import Board, Leg
 from raysegda.runtime.capacity import Slots
+from raysegda.runtime.work_queue import TrainingTask, WorkQueue
 from raysegda.runtime.worker import OUT_OF_MEMORY, work
 from raysegda.storage.files import write_text
 
@@ -23,12 +23,12 @@ LEAVING_SECONDS = 20
 
 
 @dataclass(frozen=True)
-class Crews:
+class WorkerPool:
     """A handle that works from any process of the cluster."""
 
     board: Any
 
-    def train(self, leg: Leg) -> None:
+    def train(self, leg: TrainingTask) -> None:
         """A failure is also written to the run's error.txt."""
         if error := ray.get(self.board.run.remote(leg)):
             with suppress(OSError):  # The failure may be a full disk.
@@ -40,11 +40,11 @@ class Crews:
 
 
 @contextmanager
-def crews_for(slots: Slots) -> Iterator[Crews]:
+def worker_pool(slots: Slots) -> Iterator[WorkerPool]:
     # Beside the driver, so that losing any other node does not lose the board.
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     board: Any = (
-        ray.remote(Board).options(num_cpus=0, scheduling_strategy=here).remote(slots.trials)
+        ray.remote(WorkQueue).options(num_cpus=0, scheduling_strategy=here).remote(slots.trials)
     )
     closing = threading.Event()
     keepers = [
@@ -54,7 +54,7 @@ def crews_for(slots: Slots) -> Iterator[Crews]:
     for keeper in keepers:
         keeper.start()
     try:
-        yield Crews(board)
+        yield WorkerPool(board)
     finally:
         closing.set()
         board.close.remote()
