@@ -13,6 +13,7 @@ from raysegda.errors import refuse
 OPERATIONAL_KEYS = (
     "data.root",
     "train.workers",
+    "train.device",
     "train.threads",
     "train.deterministic",
     "train.recompute",

@@ -89,6 +89,7 @@ class TrainSettings(Section):
     steps: Count = 40_000
     workers: Annotated[int, Field(ge=1, le=1024)] = 1
     groups: Auto[Annotated[int, Field(ge=1, le=1024)]] = AUTO
+    device: Literal["auto", "cpu", "gpu"] = "auto"
     precision: Precision = "auto"
     deterministic: bool = False
     recompute: bool = False
