@@ -13,7 +13,12 @@ from raysegda.api.arguments import PathLike, local
 
 
 def prepare(
-    kind: str, src: PathLike, out: PathLike, classes: PathLike | None = None
+    kind: str,
+    src: PathLike,
+    out: PathLike,
+    classes: PathLike | None = None,
+    *,
+    unlabelled: bool = False,
 ) -> dict[str, Dataset]:
     """Write the dataset in `src` to `out`, a directory or URI, as Parquet shards.
 
@@ -30,7 +35,7 @@ def prepare(
     if kind not in kinds:
         raise InputError(f"{kind} is not one of {', '.join(kinds)}.{suggestion(kind, kinds)}")
     if kind == "folder":
-        splits = [read_folder(root, local(classes) if classes else None)]
+        splits = [read_folder(root, local(classes) if classes else None, unlabelled)]
     elif classes:
         raise InputError(f"{kind} has the 19 Cityscapes classes. Leave out --classes.")
     else:

@@ -20,10 +20,18 @@ SUFFIXES_TRIED = 4
 Named = list[tuple[str, Path]]
 
 
-def read_folder(root: Path, classes_file: Path | None) -> Split:
+def read_folder(root: Path, classes_file: Path | None, unlabelled: bool = False) -> Split:
     """Pair each image with the mask of the same relative path and stem, common suffixes aside."""
     if not root.is_dir():
         raise InputError(f"{root} is not a folder. Give the folder that holds images/.")
+    if not classes_file and not unlabelled:
+        classes_file = (
+            next(
+                (p for p in (root / "classes.txt", root.parent / "classes.txt") if p.exists()), None
+            )
+            if (root / "images").is_dir()
+            else None
+        )
     classes, encoding = read_classes(classes_file) if classes_file else ([], None)
     folders = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
     images = _named(folders.get("images", root))
@@ -32,7 +40,7 @@ def read_folder(root: Path, classes_file: Path | None) -> Split:
     _refuse_masks_among(images)
     heading = f"Cannot prepare {root}:"
     labels = next((folders[name] for name in MASK_FOLDERS if name in folders), None)
-    if labels is None or "images" not in folders:
+    if unlabelled or labels is None or "images" not in folders:
         refuse(heading, name_clashes(images))
         return Split("", [Sample(name, SourceFile.at(p), None) for name, p in images], classes)
     if encoding is None:

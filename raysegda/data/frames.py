@@ -11,10 +11,9 @@ import pyarrow as pa
 
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import Box, fit_image, fit_mask
-from raysegda.storage.cache import cache_root, has_room
-from raysegda.storage.files import write_bytes
+from raysegda.storage.cache import read_entry, write_entry
 
-VERSION = 1
+VERSION = 2
 HEADER = struct.Struct("<4I")  # height, width, channels, checksum of the rest
 ZSTD = pa.Codec("zstd", 1)
 
@@ -48,7 +47,7 @@ class Frames:
         size = f"{box[0]}x{box[1]}" if box else "native"
         # Hashed, because a manifest's text must not choose a path.
         key = hashlib.sha256(dataset.manifest.fingerprint.encode()).hexdigest()[:24]
-        self._folder = cache_root() / f"frames-v{VERSION}" / f"{key}-{size}"
+        self._folder = f"frames-v{VERSION}/{key}-{size}"
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -60,12 +59,10 @@ class Frames:
         return self._cached(f"{row}.label", lambda: fit_mask(self.dataset.label(row), self.box))
 
     def _cached(self, name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
-        """A cache that is damaged, full or read-only costs only time."""
-        path = self._folder / name
-        with suppress(OSError, ValueError, struct.error):
-            return unpack(path.read_bytes())
+        """A damaged entry costs only time."""
+        entry = f"{self._folder}/{name}"
+        with suppress(ValueError, struct.error):
+            return unpack(read_entry(entry) or b"")
         frame = make()
-        if has_room():
-            with suppress(OSError):
-                write_bytes(path, pack(frame), durable=False)
+        write_entry(entry, pack(frame))
         return frame

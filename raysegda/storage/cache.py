@@ -7,10 +7,17 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from raysegda.storage.files import atomic, file_stamp
+from raysegda.errors import InputError
+from raysegda.storage.files import atomic, file_stamp, write_bytes
 from raysegda.storage.paths import StorePath
 
+SIZE_VARIABLE, DEFAULT_GB = "RAYSEGDA_CACHE_GB", 50
 MIN_FREE_BYTES = 10 * 2**30
+BLOCK_BYTES = 4096  # what even an empty file is counted as
+# Shares of the limit: what a process writes between two counts, and what an eviction leaves.
+UNCOUNTED, KEPT = 0.01, 0.9
+
+_allowance: dict[tuple[Path, int], float] = {}
 
 
 def cache_root() -> Path:
@@ -18,15 +25,79 @@ def cache_root() -> Path:
     return Path(os.environ.get("RAYSEGDA_CACHE") or default).expanduser()
 
 
-def has_room() -> bool:
+def _entries() -> Path:
+    """Eviction stays inside this folder, as the root may hold the user's own files."""
+    return cache_root() / "raysegda-entries"
+
+
+def size_limit() -> int:
+    text = os.environ.get(SIZE_VARIABLE) or str(DEFAULT_GB)
+    with suppress(ValueError, OverflowError):
+        if (limit := int(float(text) * 1e9)) >= 0:
+            return limit
+    raise InputError(f"{SIZE_VARIABLE} is {text!r}. Give a number of gigabytes, such as 20.")
+
+
+def read_entry(name: str) -> bytes | None:
+    """`name` is a relative path, which says everything that the content depends on."""
     with suppress(OSError):
+        return _used(_entries() / name).read_bytes()
+    return None
+
+
+def write_entry(name: str, content: bytes) -> None:
+    """Keep `content` if there is room. A cache that is full or read-only costs only time."""
+    if make_room(len(content)):
+        with suppress(OSError):
+            write_bytes(_entries() / name, content, durable=False)
+
+
+def _used(path: Path) -> Path:
+    with suppress(OSError):
+        os.utime(path)
+    return path
+
+
+def make_room(size: int) -> bool:
+    """Whether `size` more bytes fit, once the least recently used entries have given way."""
+    folder, limit, size = _entries(), size_limit(), max(size, BLOCK_BYTES)
+    try:
         cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
-        return shutil.disk_usage(cache_root()).free > MIN_FREE_BYTES
-    return False
+        if size > limit or shutil.disk_usage(cache_root()).free - size < MIN_FREE_BYTES:
+            return False
+    except OSError:
+        return False
+    if (allowance := _allowance.get((folder, limit), 0)) < size:
+        allowance = min(_evict(folder, limit - size) + size, size + UNCOUNTED * limit)
+    _allowance[folder, limit] = allowance - size
+    return True
+
+
+def _evict(folder: Path, limit: int) -> int:
+    """Bring the entries under `limit`, and return how far under it they are."""
+    entries = []
+    for parent, _, names in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            with suppress(OSError):  # Other processes evict too.
+                status = path.stat()
+                entries.append((status.st_mtime_ns, max(status.st_size, BLOCK_BYTES), path))
+    entries.sort(reverse=True)
+    used = sum(size for _, size, _ in entries)
+    goal = KEPT * limit if used > limit else limit
+    while used > goal:
+        _, size, path = entries.pop()
+        used -= size
+        with suppress(OSError):
+            path.unlink()
+    return limit - used
+
+
+def has_room() -> bool:
+    return make_room(0)
 
 
 def cached_place(path: Path) -> Path:
-    return cache_root() / "files" / f"{file_stamp(path)}{path.suffix}"
+    return _entries() / "files" / f"{file_stamp(path)}{path.suffix}"
 
 
 def fetched(path: Path) -> Path:
@@ -37,6 +108,7 @@ def fetched(path: Path) -> Path:
     cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
     with FileLock(f"{copy}.lock"):
         if not copy.exists():
+            make_room(path.info().size)
             with atomic(copy) as partial:
                 path.download(partial)
-    return copy
+    return _used(copy)
