@@ -10,10 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from raysegda.config.loading import PRESETS, read_yaml
+from raysegda.config.loading import PRESETS, with_bases
 from raysegda.errors import InputError
 from raysegda.storage.files import DETACHED, MLFLOW_SCHEMES
 from raysegda.storage.paths import locate
+from raysegda.sweep.file import bases_of_rows, packaged
 
 FILE_KEYS = (
     "data.source",
@@ -81,21 +82,14 @@ def _check_location(location: str) -> None:
 
 def _packed(config: str, beside: Path, folder: Path) -> str:
     """Copy a file, and those that it builds on, below `folder` under their absolute paths."""
-    if (PRESETS / f"{config}.yaml").is_file():
+    if (PRESETS / f"{config}.yaml").is_file() or packaged(config):
         return config
-    file = (beside / Path(config).expanduser()).resolve()
-    copy = folder / "files" / file.relative_to(file.anchor)
-    if not copy.exists():
-        content = read_yaml(file)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
-        nested = [r or {} for key in ("variants", "sources") for r in content.get(key, {}).values()]
-        for base in [
-            content.get("baseline"),
-            *(recipe.get("base") for recipe in [content, *nested]),
-        ]:
-            for name in [base] if isinstance(base, str) else base or []:
-                _packed(name, file.parent, folder)
+    *bases, (file, content) = with_bases([config], beside).items()
+    for path in [*dict(bases), *with_bases(bases_of_rows(content), file.parent), file]:
+        copy = folder / "files" / path.relative_to(path.anchor)
+        if path.parent != PRESETS.resolve():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
     return str(copy.relative_to(folder))
 
 

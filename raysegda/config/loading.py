@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode, YAMLError
 
 from raysegda.config.schema import Config
 from raysegda.errors import InputError, refuse, suggestion
@@ -13,6 +13,10 @@ from raysegda.errors import InputError, refuse, suggestion
 PRESETS = Path(__file__).parent / "presets"
 MAX_YAML_BYTES = 1_000_000
 MAX_YAML_VALUES = 100_000
+MAX_BASE_DEPTH = 100
+# These keys of a sweep hold names, which stay as typed: 1.10 is not 1.1.
+NAMING_KEYS = ("variant", "space.variant")
+TEXT_TAG, MERGE_TAG = "tag:yaml.org,2002:str", "tag:yaml.org,2002:merge"
 
 Model = TypeVar("Model", bound=BaseModel)
 Settings = dict[str, Any]  # dotted key -> value
@@ -26,24 +30,35 @@ def load_config(
 
 
 def merge(sources: Iterable[str | Path], folder: Path = Path()) -> Settings:
-    """Later sources override earlier ones. A file's `base` lists what it builds on."""
-    return _merge(sources, folder, ())
-
-
-def _merge(sources: Iterable[str | Path], folder: Path, chain: tuple[Path, ...]) -> Settings:
+    """Later sources override earlier ones."""
     merged: Settings = {}
-    for source in sources:
-        path = _locate(str(source), folder)
-        if path.resolve() in chain:
-            raise InputError(f"{path} is its own base. Remove it from `base`.")
-        content = read_yaml(path)
-        base = content.pop("base", [])
-        bases = base if isinstance(base, list) else [base]
-        merged |= _merge(bases, path.parent, (*chain, path.resolve()))
+    for path, content in with_bases(sources, folder).items():
         own = flatten(content)
         refuse(f"{path} has unknown keys:", unknown_keys(Config, own))
         merged |= own
     return merged
+
+
+def with_bases(sources: Iterable[str | Path], folder: Path) -> dict[Path, dict[str, Any]]:
+    """The content of each file, after that of the files which its `base` lists."""
+    found: dict[Path, dict[str, Any]] = {}
+
+    # Backwards, as only the last use of a file counts. Each is then read once.
+    def visit(names: list[Any], beside: Path, chain: tuple[Path, ...]) -> None:
+        for name in reversed(names):
+            path = _locate(str(name), beside)
+            file = path.resolve()
+            if file in chain:
+                raise InputError(f"{path} is its own base. Remove it from `base`.")
+            if len(chain) > MAX_BASE_DEPTH:
+                raise InputError(f"{path} is past the limit of {MAX_BASE_DEPTH} nested bases.")
+            if file not in found:
+                found[file] = read_yaml(path)
+                base = found[file].pop("base", [])
+                visit(base if isinstance(base, list) else [base], path.parent, (*chain, file))
+
+    visit(list(sources), folder, ())
+    return dict(reversed(found.items()))
 
 
 def _locate(source: str, folder: Path) -> Path:
@@ -69,20 +84,34 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return content or {}
 
 
-def _parse(document: Path | str, origin: str) -> Any:
+def _parse(document: Path | str, origin: str, key: str = "") -> Any:
+    yaml = YAML(typ="safe", pure=True)  # YAML 1.2: 6e-5 is a number, a repeated key an error.
     try:
-        # YAML 1.2, in which 6e-5 is a number and a repeated key is an error.
-        content = YAML(typ="safe", pure=True).load(document)
-    except (YAMLError, ValueError, RecursionError) as error:
+        root = yaml.compose(document)
+        _prepare_nodes(root, origin, key)
+        return root and yaml.constructor.construct_document(root)
+    except (YAMLError, ValueError, LookupError, AssertionError, RecursionError) as error:
         raise InputError(f"{origin} is not valid YAML in UTF-8: {error}") from error
-    # Aliases let a small file stand for an enormous or endless value.
-    values = [content]
-    for value in values:
-        if isinstance(value, dict | list):
-            values.extend(value.values() if isinstance(value, dict) else value)
-        if len(values) > MAX_YAML_VALUES:
+
+
+def _prepare_nodes(root: Any, origin: str, root_key: str) -> None:
+    """Keep keys and names text. Refuse aliases that stand for an enormous or endless value."""
+    nodes = [(root_key, root)]
+    for key, node in nodes:
+        if isinstance(node, SequenceNode):
+            nodes += [(key, item) for item in node.value]
+        elif isinstance(node, MappingNode):
+            for name, value in node.value:
+                if not isinstance(name, ScalarNode):
+                    line = name.start_mark.line + 1
+                    raise InputError(f"{origin}, line {line}: a key must be a name. Correct it.")
+                if name.tag != MERGE_TAG:
+                    name.tag = TEXT_TAG
+                nodes.append((name.value, value))
+        elif node and key in NAMING_KEYS:
+            node.tag = TEXT_TAG
+        if len(nodes) > MAX_YAML_VALUES:
             raise InputError(f"{origin} expands past the limit of {MAX_YAML_VALUES:,} values.")
-    return content
 
 
 def parse_overrides(arguments: Iterable[str]) -> Settings:
@@ -94,7 +123,7 @@ def parse_overrides(arguments: Iterable[str]) -> Settings:
         if not equals:
             raise InputError(f"{argument} is not an override. Write key=value.")
         verbatim = key in text_keys and text not in ("", "null")
-        overrides[key] = text if verbatim else _parse(text, argument)
+        overrides[key] = text if verbatim else _parse(text, argument, key)
     return overrides
 
 

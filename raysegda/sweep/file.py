@@ -23,6 +23,7 @@ from raysegda.config.types import AUTO, Auto, Section
 from raysegda.errors import InputError, refuse, suggestion
 from raysegda.sweep.space import Axis, Range, Space, read_axis
 
+PACKAGED = Path(__file__).parent / "presets"
 MAX_TRIALS = 10_000
 VARIANT = "variant"
 SOURCE = "source:"  # model.init names one of the file's `sources` this way
@@ -120,6 +121,20 @@ class SweepFile:
             k: v for k, v in self.given.items() if k.startswith(("data.", "model.", "train."))
         }
         return recipe | shared | {"data.benchmark": benchmark} | self.given_to_sources
+
+
+def packaged(name: str) -> Path | None:
+    """The packaged sweep that `NAME` or `sweeps/NAME.yaml` stands for, unless that is a file."""
+    stem = name.removeprefix("sweeps/").removesuffix(".yaml") if "/" in name else name
+    known = {path.stem: path for path in PACKAGED.glob("*.yaml")}
+    return None if Path(name).is_file() else known.get(stem)
+
+
+def bases_of_rows(content: Settings) -> list[str]:
+    """The presets and files that a sweep's variants, sources and baseline name."""
+    recipes = [r or {} for key in ("variants", "sources") for r in content.get(key, {}).values()]
+    bases = [content.get("baseline") or [], *(recipe.get("base", []) for recipe in recipes)]
+    return [name for base in bases for name in ([base] if isinstance(base, str) else base)]
 
 
 def read_sweep(path: Path, overrides: Mapping[str, Any], presets: Sequence[str]) -> SweepFile:
