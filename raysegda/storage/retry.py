@@ -1,23 +1,35 @@
 """Riding out the outage of a server that has answered before."""
 
 import logging
-import time
 from collections.abc import Callable
 from typing import TypeVar
+
+import tenacity
 
 T = TypeVar("T")
 
 SECONDS = 900
 PAUSE_SECONDS = 2
+PAUSES_PER_NOTICE = 15
+# Tells the user what a command is waiting for.
+WAITS = logging.getLogger("raysegda.waits")
 
 
-def patiently(call: Callable[[], T], is_outage: Callable[[Exception], bool]) -> T:
-    deadline = time.monotonic() + SECONDS
-    while True:
-        try:
-            return call()
-        except Exception as error:
-            if not is_outage(error) or time.monotonic() > deadline:
-                raise
-            logging.getLogger(__name__).info("Trying again after: %s", error)
-            time.sleep(PAUSE_SECONDS)
+def patiently(
+    call: Callable[[], T], is_outage: Callable[[Exception], bool], what: str = "a server"
+) -> T:
+    """Repeat `call` while it fails with an outage of `what`, such as "the MLflow server"."""
+
+    def tell(state: tenacity.RetryCallState) -> None:
+        if state.outcome and state.attempt_number % PAUSES_PER_NOTICE == 1:
+            minutes = (SECONDS - (state.seconds_since_start or 0)) / 60
+            error = state.outcome.exception()
+            WAITS.warning("Waiting for %s, for up to %.0f minutes: %s", what, minutes, error)
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception(lambda e: isinstance(e, Exception) and is_outage(e)),
+        stop=tenacity.stop_after_delay(SECONDS),
+        wait=tenacity.wait_fixed(PAUSE_SECONDS),
+        before_sleep=tell,
+        reraise=True,
+    )(call)
