@@ -13,12 +13,12 @@ from scipy import ndimage
 from torch.testing import assert_close
 
 from raysegda.models.heads import MlpFusion
+from raysegda.models.losses import Criterion
 from raysegda.parts.classmix import class_mask
 from raysegda.parts.colour import gaussian_blur, rotate_hue, scale_saturation
 from raysegda.parts.contrast import contrastive_loss, sample_pixels
 from raysegda.parts.feature_distance import thing_cells
 from raysegda.parts.fourier import swap_amplitude
-from raysegda.parts.pixels import cross_entropy
 from raysegda.train.optimiser import learning_rate
 
 seeds = pytest.mark.parametrize("seed", range(4))
@@ -62,7 +62,7 @@ def test_eq_1_and_4_cross_entropy_is_a_mean_over_all_pixels(seed):
     labels = torch.randint(6, (2, 9, 12))
     labels[labels == 5] = 255
     expected = naive_cross_entropy(logits, labels, weights)
-    assert float(cross_entropy(logits, labels, weights)) == pytest.approx(expected, rel=1e-5)
+    assert float(Criterion()(logits, labels, weights)) == pytest.approx(expected, rel=1e-5)
 
 
 def test_eq_2_teacher_is_the_moving_average(tiny):

@@ -19,11 +19,10 @@ from raysegda.config.benchmarks import CITYSCAPES_CLASSES
 from raysegda.errors import InputError
 from raysegda.models.encoders import build_encoder
 from raysegda.models.hrda import build_network
+from raysegda.models.losses import Criterion
 from raysegda.models.segmenter import Segmenter
 from raysegda.models.trained import TrainedModel
 from raysegda.models.weights import rename
-from raysegda.parts.base import View
-from raysegda.parts.pixels import cross_entropy, view_loss
 from raysegda.runs.automatic import DAFORMER
 
 
@@ -166,7 +165,9 @@ def hrda():
 
     def scale(images):
         features = network.encoder(network.normalise(images))
-        return network.head(features)[0], network.attention(features)[0].sigmoid()
+        return network.head(features, images).logits, network.attention(
+            features, images
+        ).logits.sigmoid()
 
     return network, scale, torch.rand(2, 3, 128, 128)
 
@@ -187,9 +188,9 @@ def test_hrda_training_fusion_and_loss(hrda):
     assert_close(output.logits, fused)
 
     labels, weights = torch.randint(3, (2, 128, 128)), torch.rand(2, 128, 128)
-    expected = 0.9 * cross_entropy(fused, labels, weights)
-    expected += 0.1 * cross_entropy(detail, labels[:, rows, columns], weights[:, rows, columns])
-    assert_close(view_loss(output, View("", images, labels, weights), False), expected)
+    expected = 0.9 * Criterion()(fused, labels, weights)
+    expected += 0.1 * Criterion()(detail, labels[:, rows, columns], weights[:, rows, columns])
+    assert_close(network.loss(output, labels, weights, Criterion()), expected)
 
 
 def test_hrda_inference_averages_nine_detail_windows(hrda):

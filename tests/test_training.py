@@ -14,8 +14,8 @@ from raysegda.data.dataset import Dataset
 from raysegda.data.metrics import confusion_matrix, scores_from
 from raysegda.errors import InputError, TrainingError
 from raysegda.models import weights
+from raysegda.models.losses import Criterion
 from raysegda.runs.resolve import resolve
-from raysegda.train import learner as learner_module
 from raysegda.train.learner import Learner
 from raysegda.train.loop import Loop
 
@@ -146,15 +146,15 @@ def test_failed_checkpoint_write_leaves_the_previous_one(tiny, tmp_path, monkeyp
 
 
 def test_nan_stops_the_run_names_the_loss_and_keeps_the_checkpoint(tiny, tmp_path, monkeypatch):
-    calls, real = [], learner_module.view_loss
+    calls, real = [], Criterion.__call__
 
     def poisoned(*arguments):
         calls.append(None)
         return real(*arguments) * (torch.nan if len(calls) == 6 else 1)
 
-    monkeypatch.setattr(learner_module, "view_loss", poisoned)
+    monkeypatch.setattr(Criterion, "__call__", poisoned)
     with pytest.raises(TrainingError, match="loss/target became nan at step 3"):
-        train_here(tmp_path, "prn", tiny | {"train.checkpoint_every": 2})
+        train_here(tmp_path, "dacs", tiny | {"train.checkpoint_every": 2})
     assert [p.stem for p in (tmp_path / "checkpoints").iterdir()] == ["step-000000002"]
 
 

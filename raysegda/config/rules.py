@@ -1,5 +1,8 @@
 """How settings depend on one another."""
 
+from raysegda.config.parts import needs, uses_target, why_unused
+
+__all__ = ["check_combination", "why_unused"]
 from raysegda.config.schema import Config
 from raysegda.config.types import AUTO
 from raysegda.errors import refuse
@@ -9,32 +12,20 @@ def check_combination(config: Config) -> None:
     data, train, source = config.data, config.train, config.source.enabled
     located = data.benchmark and data.root
     remedy = "data.root=DIR" if data.benchmark else "{}=DIR"
-    needs_teacher = {
-        "prn.enabled": config.prn.enabled,
-        "mic.weight": config.mic.weight,
-        "tcr.keep": config.tcr.keep,
-        "strong_view.enabled": config.strong_view.enabled,
-        "pseudo.negative_weight": config.pseudo.negative_weight,
-        "model.renormalise": config.model.renormalise is True,
-        "teacher.is_result": config.teacher.is_result,
-        "teacher.update": config.teacher.update != "ema",
-        "source.enabled=false": not source,
-    }
-    needs_source = {
-        "prn.enabled": config.prn.enabled,
-        "fourier.enabled": config.fourier.enabled,
-        "dsu.probability": config.dsu.probability,
-        "rare_class.enabled": config.rare_class.enabled,
-        "feature_distance.weight": config.feature_distance.weight,
-        "mic.images=both": config.mic.images == "both",
-    }
+    needs_teacher = [
+        *needs(config, "teacher"),
+        *["model.renormalise"] * (config.model.renormalise is True),
+        *["teacher.is_result"] * config.teacher.is_result,
+        *["source.enabled=false"] * (not source),
+    ]
+    needs_source = [*needs(config, "source"), *["mic.images=both"] * (config.mic.images == "both")]
     rules = [
         (
             source and not (data.source or located),
             f"data.source is not set. Add {remedy.format('data.source')}.",
         ),
         (
-            config.uses_target and not (data.target or located),
+            uses_target(config) and not (data.target or located),
             f"data.target is not set. Add {remedy.format('data.target')}.",
         ),
         (data.root and not data.benchmark, "data.root needs a benchmark preset. Add one."),
@@ -43,15 +34,15 @@ def check_combination(config: Config) -> None:
             "Source-free training starts from a trained model. Add model.init=MODEL.",
         ),
         *(
-            (on and not config.teacher.enabled, f"{key} needs a teacher. Set teacher.enabled=true.")
-            for key, on in needs_teacher.items()
+            (not config.teacher.enabled, f"{key} needs a teacher. Set teacher.enabled=true.")
+            for key in needs_teacher
         ),
         *(
             (
-                on and not source,
+                not source,
                 f"{key} needs source data. Turn it off, or set source.enabled=true.",
             )
-            for key, on in needs_source.items()
+            for key in needs_source
         ),
         (
             config.prn.enabled and config.pseudo.rule != "confidence",
@@ -92,37 +83,3 @@ def check_combination(config: Config) -> None:
         ),
     ]
     refuse("These settings do not work together:", [text for broken, text in rules if broken])
-
-
-def why_unused(config: Config, key: str) -> str | None:
-    """What keeps `key` from acting under `config`, or None if it acts."""
-    teacher, pseudo, prn = config.teacher, config.pseudo, config.prn
-    recolours = not config.strong_view.enabled or config.mic.weight
-    # (keys and sections, the switch they depend on, whether it lets them act)
-    conditions = [
-        ("teacher. pseudo. mix.", "teacher.enabled", teacher.enabled),
-        ("teacher.momentum", "teacher.update", teacher.update == "ema"),
-        ("teacher.gamma", "teacher.update", teacher.update != "ema"),
-        ("teacher.interval", "teacher.update", teacher.update == "interval"),
-        ("teacher.max_interval teacher.score", "teacher.update", teacher.update == "dtu"),
-        ("pseudo.threshold", "pseudo.rule", pseudo.rule == "confidence"),
-        ("pseudo.score_momentum", "pseudo.rule", pseudo.rule == "adaptive" or config.tcr.keep),
-        ("pseudo.margins", "pseudo.ignore_margins", pseudo.ignore_margins),
-        ("mix.classmix data.source data.max_class", "source.enabled", config.source.enabled),
-        ("mix.jitter mix.blur", "strong_view.enabled", recolours),
-        ("strong_view.", "strong_view.enabled", config.strong_view.enabled),
-        ("prn. contrast.refined", "prn.enabled", prn.enabled),
-        ("prn.replace_noisy", "prn.noise_mask", prn.noise_mask),
-        ("fourier.", "fourier.enabled", config.fourier.enabled),
-        ("rare_class.", "rare_class.enabled", config.rare_class.enabled),
-        ("contrast.", "contrast.weight", config.contrast.weight),
-        ("feature_distance.", "feature_distance.weight", config.feature_distance.weight),
-        ("mic.", "mic.weight", config.mic.weight),
-        ("tcr.", "tcr.keep", config.tcr.keep),
-        ("model.dilations", "model.head", config.model.head in ("deeplabv2", AUTO)),
-    ]
-    for prefixes, switch, acts in conditions:
-        if not acts and key != switch and key.startswith(tuple(prefixes.split())):
-            section, name = switch.split(".")
-            return f"{switch} is {str(getattr(getattr(config, section), name)).lower()}"
-    return None

@@ -209,3 +209,9 @@ class Config(Section):
     @property
     def uses_target(self) -> bool:
         return self.teacher.enabled or self.fourier.enabled
+
+    @property
+    def plugins(self) -> list[str]:
+        """The `module:Name` of each class that is the user's own."""
+        names = [self.model.encoder, *(str(part.get("class")) for part in self.parts)]
+        return [name for name in names if ":" in name]

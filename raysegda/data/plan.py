@@ -8,6 +8,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from raysegda.config.parts import uses_target
 from raysegda.config.schema import Config
 from raysegda.data.dataset import Dataset
 from raysegda.data.frames import Frames
@@ -68,7 +69,7 @@ class SamplePlan:
         source, target = self.dataset("source"), self.dataset("target")
         self.source = Frames(source, data.source_size) if source else None
         self.target = Frames(target, data.target_size) if target else None
-        self.rare_classes = None
+        self._draws_target, self.rare_classes = uses_target(config), None
         if self.source and config.rare_class.enabled:
             counts = self.source.dataset.class_pixels_per_image()
             self.rare_classes = RareClassSampler(counts, config.rare_class)
@@ -97,7 +98,7 @@ class SamplePlan:
         seed = self.config.seed
         if self.source:
             sample |= self._source(self.source, generator(seed, step, slot, "source"))
-        if self.target:
+        if self.target and self._draws_target:
             sample |= self._target(self.target, generator(seed, step, slot, "target"))
         return sample
 

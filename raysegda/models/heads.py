@@ -1,6 +1,7 @@
 """Heads: feature maps in; logits and the features they were read from out."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
@@ -18,6 +19,8 @@ from raysegda.models.layers import (
     recomputed,
     resize,
 )
+from raysegda.models.losses import Criterion
+from raysegda.models.windows import Window
 
 DROPOUT = 0.1
 ASPP_DILATIONS = (6, 12, 18)
@@ -110,7 +113,29 @@ class ContextFusion(nn.Module):
         return self.bottleneck.of_pieces([branch.of_pieces(projected) for branch in branches])
 
 
-class FusionHead(nn.Module):
+@dataclass
+class Output:
+    logits: Tensor  # fp32, at the head's resolution
+    features: list[Tensor]  # the encoder's
+    hidden: Tensor  # what the classifier saw
+    coarse: Tensor | None = None  # the detail head's logits from the features alone
+    detail: "tuple[Output, Window] | None" = None  # HRDA's detail scale, and its pixels
+
+    def detach(self) -> "Output":
+        features = [maps.detach() for maps in self.features]
+        return Output(self.logits.detach(), features, self.hidden.detach())
+
+
+class Head(nn.Module):
+    """`forward` takes the encoder's maps and the images, in [0, 1], and gives an `Output`."""
+
+    width: int  # of `Output.hidden`
+
+    def loss(self, output: Output, labels: Tensor, weights: Tensor, criterion: Criterion) -> Tensor:
+        return criterion(output.logits, labels, weights)
+
+
+class FusionHead(Head):
     def __init__(self, fusion: nn.Module, width: int, class_count: int) -> None:
         super().__init__()
         self.width = width
@@ -118,12 +143,12 @@ class FusionHead(nn.Module):
         self.dropout = nn.Dropout2d(DROPOUT)
         self.classifier = classifier(width, class_count)
 
-    def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, features: list[Tensor], images: Tensor) -> Output:
         hidden = self.fusion(features)
-        return self.classifier(self.dropout(hidden)), hidden
+        return Output(self.classifier(self.dropout(hidden)).float(), features, hidden)
 
 
-class DeepLabHead(nn.Module):
+class DeepLabHead(Head):
     """DeepLabV2: a sum of dilated classifiers on the last feature map."""
 
     def __init__(self, inputs: int, dilations: Sequence[int], class_count: int) -> None:
@@ -131,13 +156,14 @@ class DeepLabHead(nn.Module):
         self.width = inputs
         self.branches = nn.ModuleList(classifier(inputs, class_count, 3, d) for d in dilations)
 
-    def forward(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        return added(branch(features[-1]).float() for branch in self.branches), features[-1]
+    def forward(self, features: list[Tensor], images: Tensor) -> Output:
+        logits = added(branch(features[-1]).float() for branch in self.branches)
+        return Output(logits, features, features[-1])
 
 
 def build_head(
     kind: str, architecture: Architecture, channels: Sequence[int], class_count: int
-) -> FusionHead | DeepLabHead:
+) -> Head:
     if kind == "deeplabv2":
         return DeepLabHead(channels[-1], architecture.dilations, class_count)
     fusion = {"mlp": MlpFusion, "daformer": ContextFusion}[kind](channels, architecture.width)

@@ -1,30 +1,16 @@
 """An encoder and a head."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 
 from raysegda.config.schema import Architecture
 from raysegda.models.encoders import build_encoder
-from raysegda.models.heads import build_head
+from raysegda.models.heads import Output, build_head
 from raysegda.models.layers import channels_last
-from raysegda.models.windows import Window
+from raysegda.models.losses import Criterion
 
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
-
-
-@dataclass
-class Output:
-    logits: Tensor  # fp32, at the head's resolution
-    features: list[Tensor]  # the encoder's
-    hidden: Tensor  # what the classifier saw
-    detail: tuple[Tensor, Window] | None = None  # HRDA's detail logits, and their pixels
-
-    def detach(self) -> "Output":
-        features = [maps.detach() for maps in self.features]
-        return Output(self.logits.detach(), features, self.hidden.detach())
 
 
 class Segmenter(nn.Module):
@@ -50,9 +36,10 @@ class Segmenter(nn.Module):
         return self.normalise(images)
 
     def forward(self, images: Tensor) -> Output:
-        features = self.encoder(self.encoder_input(images))
-        logits, hidden = self.head(features)
-        return Output(logits.float(), features, hidden)
+        return self.head(self.encoder(self.encoder_input(images)), images)
+
+    def loss(self, output: Output, labels: Tensor, weights: Tensor, criterion: Criterion) -> Tensor:
+        return self.head.loss(output, labels, weights, criterion)
 
     def freeze_norms(self) -> None:
         """Fix the statistics and affine maps of BatchNorm."""

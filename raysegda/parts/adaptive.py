@@ -6,8 +6,8 @@ from torch import Tensor
 
 from raysegda.data.images import VOID
 from raysegda.models import distributed
+from raysegda.models.heads import Output
 from raysegda.models.layers import resize
-from raysegda.models.segmenter import Output
 from raysegda.parts.base import Context, Group, Part, Values, View
 
 LOWEST_THRESHOLD, PEAK_SHARE, RARE_SCORE = 0.2, 0.8, 1e-3

@@ -11,10 +11,13 @@ from torch import Tensor, nn
 
 from raysegda.config.schema import Config
 from raysegda.config.types import Section
+from raysegda.data.plan import SamplePlan
 from raysegda.data.seeding import generator
+from raysegda.models.heads import Output
 from raysegda.models.layers import resize
 from raysegda.models.precision import autocast
-from raysegda.models.segmenter import Output, Segmenter
+from raysegda.models.segmenter import Segmenter
+from raysegda.models.trained import TrainedModel
 
 Values = dict[str, Tensor]  # losses or diagnostics, by name
 
@@ -27,10 +30,26 @@ class Context:
     classes: list[str]
     student: Segmenter
     dtype: torch.dtype
+    plan: SamplePlan  # for frames other than the step's own
     parts: nn.ModuleDict = field(default_factory=nn.ModuleDict)
 
     def autocast(self) -> torch.autocast:
         return autocast(self.student.mean.device, self.dtype)
+
+    def as_model(self, network: Segmenter) -> TrainedModel:
+        """The student or the teacher, ready for whole images."""
+        config = self.config
+        window = config.data.crop if config.model.hrda else None
+        use = config.data.target_size, window, config.data.unscored, config.train.precision
+        return TrainedModel(network, config.model, self.classes, *use)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """The steps before `end` draw target images in one way, and are read ahead together."""
+
+    end: int
+    target_weights: list[float] | None = None
 
 
 @dataclass
@@ -136,6 +155,10 @@ class Part(nn.Module):
         super().__init__()
         self.context, self.config, self.options = context, context.config, options
 
+    def begin_phase(self, step: int) -> Phase | None:
+        """Look at the whole target, before the first step and wherever a phase ends."""
+        return None
+
     def prepare(self, group: Group) -> None:
         """Change the group's images before any network sees them."""
 
@@ -158,3 +181,7 @@ class Part(nn.Module):
     def after_step(self, step: int) -> Values:
         """Act on the updated student. Return diagnostics, the same on every worker."""
         return {}
+
+    def fixed_networks(self) -> list[nn.Module]:
+        """Networks that it runs at each step and does not save. `train.compile` covers them."""
+        return []

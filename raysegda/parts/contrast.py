@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raysegda.data.images import VOID
-from raysegda.models.segmenter import Output
+from raysegda.models.heads import Output
 from raysegda.parts.base import Context, Group, Part, Values, View, on_device
 from raysegda.parts.pixels import histogram, nearest
 

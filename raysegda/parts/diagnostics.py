@@ -1,7 +1,7 @@
 """What the pseudo-labels are like, and whether the student agrees with the teacher."""
 
 from raysegda.data.images import VOID
-from raysegda.models.segmenter import Output
+from raysegda.models.heads import Output
 from raysegda.parts.base import Group, Part, Values, View
 from raysegda.parts.pixels import histogram, nearest, share
 

@@ -5,7 +5,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from raysegda.data.plan import SamplePlan
 from raysegda.data.seeding import generator
 from raysegda.models import distributed
 from raysegda.models.layers import as_images
@@ -39,7 +38,7 @@ class DynamicTeacher(Teacher):
         groups, batch = self.config.train.groups, self.config.data.batch
         self.register_buffer("picks", torch.zeros(0, groups, batch * 4, dtype=torch.int64))
         self.register_buffer("scores", torch.zeros(0, groups))
-        self._plan = SamplePlan(self.config)
+        self._plan = context.plan
         self._images: dict[tuple[int, int], Tensor] = {}
         self._seen: list[tuple[int, np.ndarray, Tensor]] = []
 

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from raysegda.data.images import VOID
 from raysegda.models.encoders import build_encoder
-from raysegda.models.segmenter import Output
+from raysegda.models.heads import Output
 from raysegda.models.trained import place
 from raysegda.parts.base import Context, Group, Part, Values, View
 from raysegda.parts.pixels import histogram
@@ -37,15 +37,14 @@ class FeatureDistance(Part):
         things = [context.classes.index(name) for name in self.config.feature_distance.classes]
         self.register_buffer("things", torch.tensor(things), persistent=False)
 
-    @property
-    def reference(self) -> nn.Module:
-        return self._frozen[0]
+    def fixed_networks(self) -> list[nn.Module]:
+        return list(self._frozen)
 
     def losses(self, group: Group, view: View, output: Output) -> Values:
         if view.name != "source":
             return {}
         with torch.no_grad():
-            reference = self.reference(self.context.student.encoder_input(view.images))[-1]
+            reference = self._frozen[0](self.context.student.encoder_input(view.images))[-1]
         distance = torch.linalg.vector_norm(output.features[-1].float() - reference.float(), dim=1)
         selected = thing_cells(view.labels, self.things, distance.shape[-2:])
         mean = (distance * selected).sum() / selected.sum().clamp(min=1)

@@ -10,10 +10,11 @@ from raysegda.data.images import VOID
 from raysegda.data.plan import PADDING
 from raysegda.models.heads import DROPOUT, MlpFusion
 from raysegda.models.layers import classifier, resize
+from raysegda.models.losses import Criterion
 from raysegda.parts.base import Context, Group, Part, Values, View, on_device
 from raysegda.parts.classmix import paste
 from raysegda.parts.fourier import swap_amplitude
-from raysegda.parts.pixels import cross_entropy, most_likely, nearest, share
+from raysegda.parts.pixels import most_likely, nearest, share
 
 
 class RefinementDecoder(nn.Module):
@@ -88,8 +89,8 @@ class Prn(Part):
         perturbed = swap_amplitude(logits, style[partners], band)
         group.seed_torch(f"prn {domain} dropout")
         refined, noise = self.decoder(embedded, perturbed, dropout=True)
-        corners = self.config.model.align_corners
-        losses = {f"prn_{domain}_ce": cross_entropy(refined, *labels_and_weights, corners)}
+        cross_entropy = Criterion(self.config.model.align_corners)
+        losses = {f"prn_{domain}_ce": cross_entropy(refined, *labels_and_weights)}
         if self.settings.noise_mask:
             flipped = perturbed.max(1, keepdim=True).indices != logits.max(1, keepdim=True).indices
             losses[f"prn_{domain}_bce"] = F.binary_cross_entropy_with_logits(noise, flipped.float())

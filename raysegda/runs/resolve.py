@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 from raysegda.config.benchmarks import BENCHMARKS
 from raysegda.config.experiment import Experiment
 from raysegda.config.loading import Settings, as_settings, build
+from raysegda.config.parts import uses_target
 from raysegda.config.rules import check_combination
 from raysegda.config.schema import HRDA_MULTIPLE, Config
 from raysegda.data.dataset import Dataset
+from raysegda.data.overlap import shared_images
 from raysegda.errors import InputError, refuse, suggestion
 from raysegda.runs.automatic import resolve_automatic
 from raysegda.storage.cache import fetched
@@ -49,7 +51,9 @@ def resolve(config: Config) -> Experiment:
     resolved = resolve_automatic(build(Config, as_settings(config) | files), datasets, start)
     check_combination(resolved)
     _check_against_data(resolved, classes, datasets.get("data.source"))
-    return Experiment(resolved, classes, fingerprints, start.mlflow_run_id if start else None)
+    source, val = datasets.get("data.source"), datasets.get("data.val")
+    seen = len(shared_images(val, source)) if source and val else 0
+    return Experiment(resolved, classes, fingerprints, start.mlflow_run_id if start else None, seen)
 
 
 @contextmanager
@@ -61,15 +65,16 @@ def _naming(key: str) -> Iterator[None]:
 
 
 def open_datasets(config: Config) -> dict[str, Dataset]:
-    """Only those that the run reads: a source-free run works where there is no source."""
+    """A source-free run works where there is no source. Any run is scored on its target."""
     data, datasets = config.data, {}
-    needed = {"source": config.source.enabled, "target": config.uses_target, "val": True}
+    needed = {"source": config.source.enabled, "target": True, "val": True}
     for role in filter(needed.get, needed):
         location = getattr(data, role)
         if not location and data.benchmark and data.root:
             location = locate(data.root) / getattr(BENCHMARKS[data.benchmark], role)
             # A download may lack the validation split. The run then has no score, and says so.
-            if role == "val" and not location.exists():
+            optional = role == "val" or (role == "target" and not uses_target(config))
+            if optional and not location.exists():
                 continue
         if location:
             with _naming(f"data.{role}"):

@@ -7,11 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from raysegda.config.schema import Config
-from raysegda.data.dataset import Dataset
 from raysegda.data.frames import Frames
 from raysegda.data.images import fit_image
 from raysegda.data.metrics import confusion_matrix
+from raysegda.data.plan import SamplePlan
 from raysegda.data.seeding import generator
 from raysegda.data.sheets import spread_rows
 from raysegda.models import distributed
@@ -36,17 +35,16 @@ class Reading:
     agreement: np.ndarray  # the confusion between two views' labels
 
 
-def label_free_scores(model: TrainedModel, config: Config) -> dict[str, float]:
+def label_free_scores(model: TrainedModel, plan: SamplePlan) -> dict[str, float]:
     """The same images and draws for every run, so that runs compare. Workers share them out."""
-    if config.data.target is None:
+    if plan.target is None:
         return {}
-    target = Frames(Dataset(config.data.target), config.data.target_size)
     with evaluating(model.network):
-        readings = distributed.gather([_read(model, target, row) for row in _my_rows(target)])
+        rows = _my_rows(plan.target)
+        readings = distributed.gather([_read(model, plan.target, row) for row in rows])
         source = None
-        if config.data.source:
-            frames = Frames(Dataset(config.data.source), config.data.source_size)
-            matrices = [_on_source(model, frames, row) for row in _my_rows(frames)]
+        if plan.source:
+            matrices = [_on_source(model, plan.source, row) for row in _my_rows(plan.source)]
             source = np.sum(distributed.gather(matrices), axis=0)
     return scores_of(readings, source)
 

@@ -1,26 +1,25 @@
 """The one training step that every method shares."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import cast
 
 import torch
 from torch import nn
 
 from raysegda.config.schema import Config
-from raysegda.data.plan import INNER, PADDING, Batch
+from raysegda.data.plan import INNER, PADDING, Batch, SamplePlan
 from raysegda.models import distributed
 from raysegda.models.allocator import keep_freed_memory
+from raysegda.models.heads import Output
 from raysegda.models.layers import as_images
+from raysegda.models.losses import Criterion
 from raysegda.models.precision import compute_dtype
-from raysegda.models.segmenter import Output, Segmenter
+from raysegda.models.segmenter import Segmenter
 from raysegda.models.trained import TrainedModel, place
 from raysegda.parts.assembly import assemble
 from raysegda.parts.base import Context, Group, Part, Values, View
-from raysegda.parts.feature_distance import FeatureDistance
-from raysegda.parts.pixels import view_loss
 from raysegda.parts.student import initial_student
-from raysegda.parts.tcr import Tcr
 from raysegda.train.acceleration import (
     compile_network,
     recompute_activations,
@@ -34,15 +33,22 @@ from raysegda.train.transfer import as_tensor
 class Learner(nn.Module):
     """The student, the parts and their optimiser."""
 
-    def __init__(self, config: Config, classes: list[str], device: torch.device) -> None:
+    def __init__(
+        self,
+        config: Config,
+        classes: list[str],
+        device: torch.device,
+        fingerprints: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__()
         self.config, self.classes, self.device = config, classes, device
         dtype = compute_dtype(config.train.precision, device)
         self.student = initial_student(config, len(classes))
         place(self.student, device)
+        plan = SamplePlan(config, fingerprints)
         if config.model.renormalise:
-            renormalise(self.student, config)
-        self.context = Context(config, classes, self.student, dtype)
+            renormalise(self.student, plan)
+        self.context = Context(config, classes, self.student, dtype, plan)
         assemble(self.context)
         self.parts = self.context.parts
         place(self, device)
@@ -50,6 +56,7 @@ class Learner(nn.Module):
         # fp16 has too little range for small gradients, so its losses are scaled up.
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self._accelerate()
+        self.criterion = Criterion(config.model.align_corners)
         self.groups = distributed.shard(config.train.groups)
         self.last_group: Group | None = None
 
@@ -65,30 +72,26 @@ class Learner(nn.Module):
         if train.compile:
             networks = [m for m in self.modules() if isinstance(m, Segmenter)]
             pieces = [piece for network in networks for piece in network.children()]
-            pieces += [p.reference for p in self.each_part() if isinstance(p, FeatureDistance)]
+            pieces += [piece for part in self.each_part() for piece in part.fixed_networks()]
             for piece in pieces:
                 compile_network(piece, graphs=train.compile == "graphs")
 
     def each_part(self) -> Iterator[Part]:
         return cast(Iterator[Part], iter(self.parts.values()))
 
-    def model(self, teacher: bool | None = None) -> TrainedModel:
-        """The run's model, unless `teacher` chooses."""
-        config = self.config
-        teacher = config.teacher.is_result if teacher is None else teacher
+    def model(self) -> TrainedModel:
+        """The run's result."""
+        teacher = self.config.teacher.is_result
         network = cast(Segmenter, self.parts["teacher"].network) if teacher else self.student
-        window = config.data.crop if config.model.hrda else None
-        use = config.data.target_size, window, config.data.unscored, config.train.precision
-        return TrainedModel(network, config.model, self.classes, *use)
+        return self.context.as_model(network)
 
-    def begin_phase(self, step: int) -> tuple[range, list[float] | None]:
-        """The steps from `step` that share one way of drawing target images, and its weights."""
-        end, weights = self.config.train.steps, None
-        if "tcr" in self.parts:
-            with uncompiled(self.config):
-                tcr = cast(Tcr, self.parts["tcr"])
-                end, weights = tcr.begin_phase(step, self.model(teacher=True))
-        return range(step, min(end, self.config.train.steps)), weights
+    def begin_phase(self, step: int) -> tuple[range, SamplePlan]:
+        """The steps from `step` that share one way of drawing target images, and their plan."""
+        with uncompiled(self.config):
+            phases = [phase for part in self.each_part() if (phase := part.begin_phase(step))]
+        end = min([self.config.train.steps, *(phase.end for phase in phases)])
+        weights = next((phase.target_weights for phase in phases if phase.target_weights), None)
+        return range(step, end), SamplePlan(self.config, self.context.plan.fingerprints, weights)
 
     def step(self, step: int, batch: Batch) -> Values:
         """Learn from this worker's groups. Returns their share of each loss and diagnostic."""
@@ -151,7 +154,9 @@ class Learner(nn.Module):
         group.seed_torch(f"student {view.name}")
         with self.context.autocast():
             output = self.student(view.images)
-            losses = {view.name: view_loss(output, view, self.config.model.align_corners)}
+            losses = {
+                view.name: self.student.loss(output, view.labels, view.weights, self.criterion)
+            }
             for part in self.each_part():
                 losses |= part.losses(group, view, output)
         self._backward(group, losses)

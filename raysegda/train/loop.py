@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from raysegda.config.criteria import metric_of
-from raysegda.data.dataset import Dataset
 from raysegda.data.metrics import Scores
 from raysegda.data.plan import Batch, SamplePlan
 from raysegda.models import distributed
@@ -37,16 +36,24 @@ class Loop:
     ) -> None:
         experiment = run.experiment()
         self.run, self.stream = run, stream
-        self.config, self.fingerprints = experiment.config, experiment.fingerprints
-        self.learner = Learner(self.config, experiment.classes, device)
+        self.config = experiment.config
+        self.learner = Learner(self.config, experiment.classes, device, experiment.fingerprints)
         self.meter = Meter(experiment.classes)
         self.throughput = Throughput(device)
-        self.val = Dataset(self.config.data.val) if self.config.data.val else None
+        self.val = self.learner.context.plan.dataset("val")
         self.scores: Scores | None = None
         self.writes = distributed.rank() == 0
 
-    def train(self, until: int | None = None, evaluated: bool = False) -> None:
-        """Continue from the newest checkpoint to the end, or save and pause after `until` steps."""
+    def train(
+        self,
+        until: int | None = None,
+        evaluated: bool = False,
+        proceed: Callable[[int], bool] = lambda step: True,
+    ) -> None:
+        """Continue from the newest checkpoint to the end, or save and pause after `until` steps.
+
+        After each evaluation on the way, every worker asks `proceed` whether to go on.
+        """
         end = self.config.train.steps
         until = end if until is None else until
         start = restore_checkpoint(self.learner, self.run)
@@ -62,6 +69,9 @@ class Loop:
                     self.run.note_progress(step + 1, self.throughput.rate)
             pausing = step + 1 == until
             self._after(step + 1, pausing, pausing and (evaluated or until == end))
+            was_evaluated = not pausing and (step + 1) % self.config.train.evaluate_every == 0
+            if was_evaluated and not proceed(step + 1):
+                return
         if until == end:
             with uncompiled(self.config):
                 self._finish()
@@ -69,11 +79,9 @@ class Loop:
     def _batches(self, step: int, until: int) -> Iterator[tuple[int, Batch]]:
         """No batch is read ahead across a phase, so prefetching cannot change what is drawn."""
         while step < until:
-            steps, weights = self.learner.begin_phase(step)
+            steps, plan = self.learner.begin_phase(step)
             steps = steps[: until - step]
-            batches = self.stream(
-                SamplePlan(self.config, self.fingerprints, weights), steps, self.learner.groups
-            )
+            batches = self.stream(plan, steps, self.learner.groups)
             ready = self.throughput.awaited(overlapped(batches, self.learner.device))
             yield from zip(steps, ready, strict=True)
             step = steps.stop
@@ -102,7 +110,7 @@ class Loop:
         if self.writes and self.config.teacher.enabled and self.learner.last_group:
             save_panel(self.run.panels / f"step-{done:09d}.png", self.learner.last_group)
         model = self.learner.model()
-        free = label_free_scores(model, self.config)
+        free = label_free_scores(model, self.learner.context.plan)
         metrics = {metric_of(criterion): score for criterion, score in free.items()}
         if self.val is None:
             return metrics
@@ -126,8 +134,8 @@ class Loop:
         model.save(self.run.model, self.config.model.frozen_norm, self.run.mlflow_run_id())
         if self.val:
             save_predictions(self.run.predictions, model, self.val, labelled=True)
-        elif target := self.config.data.target:
-            save_predictions(self.run.predictions, model, Dataset(target), labelled=False)
+        elif target := self.learner.context.plan.target:
+            save_predictions(self.run.predictions, model, target.dataset, labelled=False)
         self.run.drop_checkpoints(keep=1)
         miou, iou = (scores.miou, scores.iou) if scores else (None, None)
         self.run.finish(

@@ -3,7 +3,6 @@
 import torch
 from torch import nn
 
-from raysegda.config.schema import Config
 from raysegda.data.plan import SamplePlan
 from raysegda.models import distributed
 from raysegda.models.layers import as_images
@@ -14,9 +13,8 @@ BATCHES, GROUPS = 8, range(4)
 
 
 @torch.no_grad()
-def renormalise(network: Segmenter, config: Config) -> None:
+def renormalise(network: Segmenter, plan: SamplePlan) -> None:
     """Each statistic becomes its mean over the first batches of the sample plan."""
-    plan = SamplePlan(config)
     momenta = {m: m.momentum for m in network.modules() if isinstance(m, nn.BatchNorm2d)}
     with evaluating(network):
         for norm in momenta:

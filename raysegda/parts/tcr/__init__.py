@@ -1,15 +1,16 @@
 """DT-ST's training-consistency based resampling: paste reliable pixels of the rarer classes."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from raysegda.data.images import VOID
-from raysegda.data.plan import SamplePlan
 from raysegda.models import distributed
 from raysegda.models.layers import as_images
-from raysegda.models.trained import TrainedModel
-from raysegda.parts.base import Context, Group, Part, Values, View, evaluating
+from raysegda.models.segmenter import Segmenter
+from raysegda.parts.base import Context, Group, Part, Phase, Values, View, evaluating
 from raysegda.parts.classmix import paste
 from raysegda.parts.tcr.layout import scatter_objects
 from raysegda.parts.tcr.ranking import Survey, balanced_weights, choose_donors
@@ -33,20 +34,21 @@ class Tcr(Part):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.settings = self.config.tcr
-        self._plan = SamplePlan(self.config)
+        self._plan = context.plan
         self.history = MaskStore()  # every image's last labels, at the head's resolution
         self.masks = MaskStore()  # the donors' labels, at frame size
         self.register_buffer("donors", torch.zeros(0, len(context.classes), dtype=torch.bool))
         self.register_buffer("image_weights", torch.zeros(0, dtype=torch.float64))
 
-    def begin_phase(self, step: int, teacher: TrainedModel) -> tuple[int, list[float] | None]:
-        """Run the reliability pass if it is due. Returns its next step, and the image weights."""
+    def begin_phase(self, step: int) -> Phase:
+        """Run the reliability pass if it is due."""
         if step % self.settings.interval == 0:
-            distributed.synchronise_norms(teacher.network)
-            with evaluating(teacher.network):
-                self._rank(Survey(self._plan, teacher, self.settings))
+            network = cast(Segmenter, self.context.parts["teacher"].network)
+            distributed.synchronise_norms(network)
+            with evaluating(network):
+                self._rank(Survey(self._plan, self.context.as_model(network), self.settings))
         weights = self.image_weights.tolist() if self.settings.balance_images else None
-        return step + self.settings.interval - step % self.settings.interval, weights
+        return Phase(step + self.settings.interval - step % self.settings.interval, weights)
 
     def _rank(self, survey: Survey) -> None:
         findings = survey.run(self.history if len(self.history) else None)
