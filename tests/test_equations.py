@@ -239,7 +239,10 @@ def test_feature_distance(tiny):
     losses = learner.step(0, plan.batch(0, [0]))
     group = learner.last_group
     inputs = learner.student.encoder_input(group.source.images)
-    gap = group.source_output.features[-1] - learner.parts["feature_distance"].reference(inputs)[-1]
+    gap = (
+        group.source_output.features[-1]
+        - learner.parts["feature_distance"].fixed_networks()[0](inputs)[-1]
+    )
     distances = []
     for n, y, x in np.ndindex(2, 3, 3):
         block = group.source.labels[n, 32 * y : 32 * y + 32, 32 * x : 32 * x + 32]

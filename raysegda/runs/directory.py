@@ -117,7 +117,9 @@ class RunDirectory:
     def claim(self, experiment: Experiment, mlflow_run_id: str | None = None) -> None:
         self.check(experiment)
         config = experiment.config.model_dump(mode="json")
-        versions = self.code_versions() + ([] if self.result() else [code_version()])
+        versions = self.code_versions() + (
+            [] if self.result() else [code_version(*experiment.config.plugins)]
+        )
         content = {
             "format_version": FORMAT_VERSION,
             "code_versions": list(dict.fromkeys(versions)),
