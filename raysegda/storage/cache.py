@@ -1,8 +1,11 @@
 """What each machine keeps so as not to fetch or compute it again. It may be deleted at any time."""
 
+import mmap
 import os
 import shutil
-from contextlib import suppress
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -16,6 +19,7 @@ MIN_FREE_BYTES = 10 * 2**30
 BLOCK_BYTES = 4096  # what even an empty file is counted as
 # Shares of the limit: what a process writes between two counts, and what an eviction leaves.
 UNCOUNTED, KEPT = 0.01, 0.9
+LOCKS = 256
 
 _allowance: dict[tuple[Path, int], float] = {}
 
@@ -43,6 +47,24 @@ def read_entry(name: str) -> bytes | None:
     with suppress(OSError):
         return _used(_entries() / name).read_bytes()
     return None
+
+
+def map_entry(name: str) -> memoryview | None:
+    """As `read_entry`, but only the parts that are used are read. None if it is empty too."""
+    with suppress(OSError, ValueError), _used(_entries() / name).open("rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    return None
+
+
+@contextmanager
+def entry_lock(name: str) -> Iterator[None]:
+    """Keeps two processes from computing one entry. Entries share locks, so never nest two."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # Nothing is kept in a read-only cache, so nothing is waited for.
+            cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
+            stripe = zlib.crc32(name.encode()) % LOCKS
+            stack.enter_context(FileLock(cache_root() / "raysegda-locks" / str(stripe)))
+        yield
 
 
 def write_entry(name: str, content: bytes) -> None:

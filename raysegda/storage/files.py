@@ -127,9 +127,9 @@ def check_version(content: Mapping[str, Any], supported: int, origin: object) ->
     found = content.get("format_version")
     if found is None:
         raise InputError(f"{origin} was not written by raysegda: it has no format_version.")
-    if found != supported:
+    if found not in range(1, supported + 1):
         raise InputError(
-            f"{origin} has format version {found}, and this raysegda reads version {supported}. "
+            f"{origin} has format version {found}, and this raysegda reads up to {supported}. "
             "Upgrade raysegda."
         )
 
