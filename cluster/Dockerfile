@@ -1,11 +1,11 @@
 # One image for Ray's head and workers, and for the MLflow server. Torch's wheels bring CUDA.
-#   docker build -f cluster/Dockerfile -t REGISTRY/raysegda:0.1.0 .
+#   docker build -f cluster/Dockerfile -t REGISTRY/raysegda:0.2.0 .
 FROM python:3.12-slim-bookworm
 
-# KubeRay's probes use wget, and train.compile needs a compiler.
+# train.compile needs a compiler, `ray up` needs ssh and rsync, and KubeRay's probes use wget.
 # hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends g++ wget \
+    && apt-get install --yes --no-install-recommends g++ openssh-client rsync wget \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 ray
 

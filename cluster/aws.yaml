@@ -15,9 +15,13 @@ auth:
   ssh_private_key: ~/.ssh/KEY_PAIR.pem
 
 docker:
-  image: REGISTRY/raysegda:0.1.0
+  image: REGISTRY/raysegda:0.2.0
   container_name: raysegda
   run_options: [--ulimit nofile=65536:65536, --env RAY_AUTH_MODE=token, --env-file /home/ubuntu/keys.env]
+  # Ray picks NVIDIA's container runtime, which shows no GPU without these.
+  worker_run_options:
+    - --env NVIDIA_VISIBLE_DEVICES=all
+    - --env NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 # The file of keys, RAY_AUTH_TOKEN among them, comes from Secrets Manager into a RAM disk.
 initialization_commands:

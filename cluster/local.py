@@ -1,6 +1,6 @@
 """A Ray cluster of several nodes on this machine, on loopback only, until Ctrl-C.
 
-    python cluster/local.py [--nodes 3] [--cpus 1]
+    python cluster/local.py [--nodes 3] [--cpus 1] [--autoscale]
 
 The head has no CPU for training, as in the other files here. Each node has a cache of its own.
 """
@@ -21,7 +21,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-START_SECONDS = 120
+START_SECONDS, IDLE_SECONDS = 120, 15
+# It starts nodes on this machine. Ray's wheel lacks the file that its short name needs.
+PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
+FAKE_HEAD_ID = "f" * 51 + "00000"
 # As ray.cluster_utils starts a node, but in a process of its own, with its own environment.
 NODE = """
 import json, signal, sys
@@ -65,10 +68,46 @@ class LocalCluster:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite its name, keeps Ray on 127.0.0.1.
         }
 
-    def start_head(self) -> None:
+    def start_head(self, variables: Mapping[str, str] = {}, **options: Any) -> None:
         head = {"gcs_server_port": self.port, "temp_dir": f"{self.folder}/ray", "no_monitor": True}
         head |= {"include_dashboard": True, "dashboard_port": self.dashboard_port}
-        self._start(head | {"num_cpus": 0}, {})
+        self._start(head | {"num_cpus": 0} | options, dict(variables))
+
+    def start_autoscaling_head(
+        self, node: dict[str, int], most: int, cpus: int = 0, version: int = 2
+    ) -> None:
+        """Ray's autoscaler adds up to `most` nodes with these resources, and ends idle ones."""
+        provider = {"type": "external", "module": PROVIDER, "gcs_address": f"127.0.0.1:{self.port}"}
+        provider |= {"use_node_id_as_ip": True, "launch_multiple": version == 2}
+        provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
+        kinds = {
+            "ray.head.default": {"resources": {"CPU": cpus}, "max_workers": 0},
+            "worker": {"resources": node | {"object_store_memory": 2**28}, "max_workers": most},
+        }
+        config = {
+            "cluster_name": "local",
+            "provider": provider,
+            "auth": {},
+            "max_workers": most,
+            "idle_timeout_minutes": IDLE_SECONDS / 60,
+            "head_node_type": "ray.head.default",
+            "available_node_types": {
+                name: kind | {"node_config": {}, "min_workers": 0} for name, kind in kinds.items()
+            },
+            "file_mounts": {},
+            "cluster_synced_files": [],
+        }
+        stages = "initialization", "setup", "head_setup", "worker_setup", "worker_start_ray"
+        config |= {f"{stage}_commands": [] for stage in stages}
+        (file := self.folder / "autoscaling.json").write_text(json.dumps(config))
+        variables = {
+            "RAY_FAKE_CLUSTER": "1",
+            "AUTOSCALER_UPDATE_INTERVAL_S": "1",
+            "RAY_enable_autoscaler_v2": str(version - 1),
+            "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_ID,
+            "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_ID,
+        }
+        self.start_head(variables, num_cpus=cpus, no_monitor=False, autoscaling_config=str(file))
 
     def add_node(self, cpus: int = 1, **variables: str) -> subprocess.Popen[bytes]:
         return self._start({"gcs_address": f"127.0.0.1:{self.port}", "num_cpus": cpus}, variables)
@@ -123,14 +162,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=3, help="the head included")
     parser.add_argument("--cpus", type=int, default=1, help="of each other node")
+    parser.add_argument("--autoscale", action="store_true", help="start those only on demand")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="rsd-") as folder, suppress(KeyboardInterrupt):
         cluster = LocalCluster(Path(folder))
         try:
-            cluster.start_head()
-            for _ in range(options.nodes - 1):
-                cluster.add_node(options.cpus)
+            if options.autoscale:
+                cluster.start_autoscaling_head({"CPU": options.cpus}, options.nodes - 1)
+            else:
+                cluster.start_head()
+                for _ in range(options.nodes - 1):
+                    cluster.add_node(options.cpus)
             settings = Path(folder, "env")
             pairs = (f"export {k}={shlex.quote(v)}\n" for k, v in cluster.variables.items())
             settings.write_text("".join(pairs))

@@ -1,23 +1,18 @@
 """The files in cluster/, and what decides a launch, without a cluster."""
 
-import asyncio
 import os
 import shlex
 import subprocess
-from types import SimpleNamespace
 
 import pytest
 from helpers import REPOSITORY
 from ray.autoscaler._private.util import validate_config
-from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 
 from raysegda import api, jobs
 from raysegda.cli.options import configs_and_overrides
 from raysegda.config.loading import read_yaml
-from raysegda.config.schema import TrainSettings
 from raysegda.errors import InputError
-from raysegda.runtime import capacity
-from raysegda.runtime.work_queue import MAX_LOSSES, WorkQueue
+from raysegda.storage.cache import SIZE_VARIABLE
 from raysegda.storage.paths import locate
 
 CLUSTER = REPOSITORY / "cluster"
@@ -37,6 +32,15 @@ def test_rayjob_runs_a_valid_sweep():
     words = shlex.split(read_yaml(CLUSTER / "kuberay/rayjob.yaml")["spec"]["entrypoint"])
     file = REPOSITORY / words[2].removeprefix("/opt/raysegda/")
     assert api.plan_sweep(file, configs_and_overrides(words[3 : words.index("--out")])[1]).trials
+
+
+def test_pods_have_room_for_their_cache():
+    spec = read_yaml(CLUSTER / "kuberay/raycluster.yaml")["spec"]
+    for group in (spec["headGroupSpec"], *spec["workerGroupSpecs"]):
+        (container,) = group["template"]["spec"]["containers"]
+        cache = next(int(v["value"]) for v in container["env"] if v["name"] == SIZE_VARIABLE)
+        for amounts in container["resources"].values():
+            assert int(amounts["ephemeral-storage"].removesuffix("Gi")) >= 1.5 * cache
 
 
 def test_slurm_script_starts_a_head_and_workers_and_passes_the_command_on(tmp_path):
@@ -62,51 +66,6 @@ def test_slurm_script_starts_a_head_and_workers_and_passes_the_command_on(tmp_pa
     assert (done.returncode, done.stdout) == (7, "n1:20012 token token my file; $(x).yaml\n")
     started = (tmp_path / "started").read_text()
     assert (started.count("--head --port=20012"), started.count("--address=n1:20012")) == (1, 2)
-
-
-def test_autoscaler_with_no_worker_up_still_counts_its_gpus(monkeypatch):
-    groups = [
-        NodeGroupConfig(resources={"CPU": 0}, max_count=1),
-        NodeGroupConfig(resources={"CPU": 7, "GPU": 1}, max_count=8),
-    ]
-    monkeypatch.setattr(
-        capacity.state, "get_cluster_config", lambda: ClusterConfig(node_group_configs=groups)
-    )
-    monkeypatch.setattr(
-        capacity, "ray", SimpleNamespace(nodes=lambda: [{"Alive": True, "Resources": {}}])
-    )
-    nodes = capacity.possible_nodes()
-    assert capacity.divide(nodes, TrainSettings(workers=2), 36, None) == capacity.Slots(4, 2, 4, 1)
-    with pytest.raises(InputError, match="can supply only 8 GPUs"):
-        capacity.divide(nodes, TrainSettings(workers=9), 1, None)
-
-
-def test_board_hands_a_leg_to_a_restarted_crew_but_not_for_ever():
-    async def scenario():
-        board = WorkQueue(1)
-        outcome = asyncio.create_task(board.run("leg"))
-        for _ in range(MAX_LOSSES):
-            assert await board.take(0) == "leg"
-            assert not outcome.done() and await board.lost(0, "gone", final=False)
-        assert await outcome == "gone"
-        outcome = asyncio.create_task(board.run("next"))
-        await asyncio.sleep(0)
-        restarts = [await board.lost(0, "no torch", final=False) for _ in range(MAX_LOSSES)]
-        assert (restarts[-1], await outcome) == (False, "The workers cannot start: no torch")
-
-    asyncio.run(scenario())
-
-
-def test_crew_stays_while_the_others_still_wait_for_their_nodes():
-    async def scenario():
-        board = WorkQueue(8)
-        await board.need(1)
-        outcome = asyncio.create_task(board.run("leg"))
-        assert [await board.take(0), await board.take(1)] == ["leg", "leave"]
-        await board.finish(0, None)
-        assert await outcome is None
-
-    asyncio.run(scenario())
 
 
 def test_job_takes_its_files_along_and_no_secret_or_local_path(tmp_path, monkeypatch):

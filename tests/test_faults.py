@@ -72,7 +72,7 @@ def test_one_of_two_workers_killed(stateful, tmp_path):
     during = once(lambda: run.saved_step() >= 20, lambda process: workers_below(process)[1].kill())
     done = command(train_command(settings), tmp_path, during)
     assert (done.code, done.survivors) == (0, []), done.stderr
-    assert "Lost a crew" in (run.path / "ray.log").read_text()
+    assert "run lost its workers" in done.stderr
     assert_same_run(run.path, RunDirectory(tmp_path / "whole"), client_in(tmp_path))
 
 

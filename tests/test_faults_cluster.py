@@ -97,7 +97,7 @@ def test_node_killed_with_one_to_spare(lab, whole_run, tmp_path):
     done = on_cluster(lab, train_command(lab.settings, run.path), tmp_path, during)
     lab.cluster.add_node()
     assert done.code == 0, done.stderr
-    assert b"Lost a crew" in (run.path / "ray.log").read_bytes()
+    assert "node lost its workers" in done.stderr
     assert_same_run(run.path, whole_run, lab.client)
 
 
@@ -159,7 +159,7 @@ def test_detached_sweep_is_stopped_continued_and_registered(
         for name in ("ray.log", "report.html")
     ]
     assert not [secret for secret in lab.secrets for text in written if secret in text]
-    caches = [list(node.glob("cache/files/*.parquet")) for node in lab.folder.glob("node*")]
+    caches = [list(node.glob("cache/*/files/*.parquet")) for node in lab.folder.glob("node*")]
     assert 0 < max(map(len, caches)) <= 3, "A node fetches each of the three shards once."
 
 
@@ -173,7 +173,7 @@ def test_what_cannot_work_is_refused_before_compute(lab, stateful, tmp_path):
         return done.stderr
 
     settings = lab.settings | {"train.groups": 9}
-    assert "can supply only 3" in refused(settings | {"train.workers": 9})
+    assert "can supply only 4" in refused(settings | {"train.workers": 9})
     closed = f"127.0.0.1:{servers.free_port()}"
     assert "Cannot join Ray" in refused(settings, RAY_ADDRESS=closed)
     assert "Cannot use the MLflow store" in refused(

@@ -16,8 +16,11 @@ from raysegda import api
 from raysegda.data.plan import SamplePlan
 from raysegda.runs.directory import RunDirectory
 from raysegda.runtime import stream as streams
-from raysegda.runtime.backend import Trainer, torch_config
+from raysegda.runtime.capacity import Slots
 from raysegda.runtime.cluster import ray_session
+from raysegda.runtime.internals import torch_config, torch_trainer
+from raysegda.runtime.pool import worker_pool
+from raysegda.runtime.work_queue import TrainingTask
 from raysegda.train.loop import Loop, read_in_process
 
 pytestmark = pytest.mark.ray
@@ -60,7 +63,8 @@ class TestOnOneCluster:
             rank = ray.train.get_context().get_world_rank()
             torch.save(loop.learner.state_dict(), tmp_path / f"rank{rank}.pt")
 
-        Trainer(
+        torch_trainer(
+            lambda error: False,
             work,
             torch_config=torch_config(2),
             scaling_config=ray.train.ScalingConfig(
@@ -80,6 +84,24 @@ class TestOnOneCluster:
         for (_, single), (_, shared) in zip(history(alone)[:3], history(run), strict=False):
             assert single == pytest.approx(shared, rel=1e-2, abs=1e-3)
 
+    def test_pool_follows_cancels_and_leaves_nothing_reserved(self, tiny, tmp_path):
+        settings = tiny | {"train.steps": 8, "train.evaluate_every": 2}
+        whole, cut = (claimed(tmp_path / name, "source-only", settings) for name in ("a", "b"))
+        # Only one of the two groups finds room.
+        cpus = ray.cluster_resources()["CPU"]
+        with worker_pool(Slots(trials=2, workers=1, threads=1, gpus=0, cpus=0.9 * cpus)) as pool:
+            assert list(pool.follow(TrainingTask(whole))) == [2, 4, 6]
+            for step in pool.follow(TrainingTask(cut)):
+                assert max(cut.curve()) == step
+                if step == 4:
+                    pool.cancel(cut)
+            assert (list(cut.curve()), cut.result()) == ([2, 4], None)
+            pool.train(TrainingTask(cut))
+        assert cut.result() == whole.result()
+        assert {group["state"] for group in ray.util.placement_group_table().values()} == {
+            "REMOVED"
+        }
+
 
 def test_interrupted_two_worker_run_resumes_and_then_returns_at_once(tiny, tmp_path):
     settings = tiny | {"train.steps": 150, "train.checkpoint_every": 10, "train.log_every": 10}
@@ -98,8 +120,11 @@ def test_interrupted_two_worker_run_resumes_and_then_returns_at_once(tiny, tmp_p
     run_id = json.loads((tmp_path / "run/run.json").read_text())["mlflow_run_id"]
     assert client.get_run(run_id).info.status == "KILLED"
 
-    resumed = command(arguments, tmp_path)
+    # As on a Mac, or with the wrong torch: Ray counts a GPU that torch cannot use.
+    unusable = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}', "CUDA_VISIBLE_DEVICES": "99"}
+    resumed = command(arguments, tmp_path, variables=unusable)
     assert resumed.code == 0, resumed.stderr
+    assert "Leaving this machine's GPU unused" in resumed.stderr
     result = json.loads((tmp_path / "run/result.json").read_text())
     assert set(result) == {"steps", "miou", "iou", "weights_sha256", "mlflow_run_id"}
     assert (result["steps"], result["mlflow_run_id"]) == (150, run_id)

@@ -11,6 +11,7 @@ spec:
     - from:
         - podSelector:
             matchLabels: {app: raysegda}
+        # The operator has this label whether Helm or Kustomize installed it.
         - namespaceSelector: {}
           podSelector:
-            matchLabels: {app.kubernetes.io/name: kuberay-operator}
+            matchLabels: {app.kubernetes.io/component: kuberay-operator}

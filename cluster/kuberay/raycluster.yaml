@@ -18,11 +18,13 @@ spec:
         restartPolicy: Never
         containers:
           - name: ray-head
-            image: raysegda:0.1.0
+            image: raysegda:0.2.0
             envFrom: [{secretRef: {name: raysegda-keys}}]
+            # A pod that outgrows its ephemeral storage is evicted, so the cache stays well below it.
+            env: [{name: RAYSEGDA_CACHE_GB, value: "10"}]
             resources:
-              requests: {cpu: "4", memory: 16Gi}
-              limits: {cpu: "4", memory: 16Gi}
+              requests: {cpu: "4", memory: 16Gi, ephemeral-storage: 30Gi}
+              limits: {cpu: "4", memory: 16Gi, ephemeral-storage: 30Gi}
   workerGroupSpecs:
     - groupName: gpu
       replicas: 0
@@ -37,8 +39,9 @@ spec:
           tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
           containers:
             - name: ray-worker
-              image: raysegda:0.1.0
+              image: raysegda:0.2.0
               envFrom: [{secretRef: {name: raysegda-keys}}]
+              env: [{name: RAYSEGDA_CACHE_GB, value: "50"}]
               resources:
-                requests: {cpu: "7", memory: 28Gi, nvidia.com/gpu: 1}
-                limits: {cpu: "7", memory: 28Gi, nvidia.com/gpu: 1}
+                requests: {cpu: "7", memory: 28Gi, nvidia.com/gpu: 1, ephemeral-storage: 80Gi}
+                limits: {cpu: "7", memory: 28Gi, nvidia.com/gpu: 1, ephemeral-storage: 80Gi}

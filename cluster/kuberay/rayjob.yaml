@@ -1,8 +1,9 @@
-# One sweep on the cluster of raycluster.yaml. Applied again, it continues the sweep.
+# One sweep on the cluster of raycluster.yaml. KubeRay never reruns a RayJob that has ended, so
+# each `kubectl create -f` of this file makes a new one, which continues the sweep.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: prn-table3
+  generateName: prn-table3-
 spec:
   clusterSelector: {ray.io/cluster: raysegda}
   entrypoint: >-
@@ -17,4 +18,4 @@ spec:
       restartPolicy: Never
       containers:
         - name: submitter
-          image: raysegda:0.1.0
+          image: raysegda:0.2.0

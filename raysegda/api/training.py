@@ -18,6 +18,7 @@ from raysegda.api.arguments import PathLike
 class TrainOutcome:
     result: Result
     registration: Registration | None
+    caveats: Sequence[str] = ()  # what the score hides, such as a class that is never predicted
 
 
 def train(
@@ -38,6 +39,9 @@ def train(
     config = load_config([configs] if isinstance(configs, PathLike) else configs, overrides)
     check_combination(config)
 
+    from raysegda.runs.caveats import caveats
+    from raysegda.runs.directory import RunDirectory
     from raysegda.runtime.launch import run_training
 
-    return TrainOutcome(*run_training(config, locate(out), register))
+    run = RunDirectory(locate(out))
+    return TrainOutcome(*run_training(config, run, register), caveats(run))

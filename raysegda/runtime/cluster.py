@@ -6,16 +6,13 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import ray
-from ray._private import node, ray_constants, services
 
 from raysegda.errors import InputError
+from raysegda.runtime.internals import environment, private_daemons
 
-EMBEDDED = "RAYSEGDA_EMBEDDED_RAY"  # set in every process of an embedded cluster
 JOIN_SECONDS = 10
 
 
@@ -31,7 +28,7 @@ def ray_session() -> Iterator[None]:
             _join(address)
             yield
         else:
-            with _private():
+            with environment(_embedded_settings()), private_daemons():
                 _init("local", include_dashboard=False)
                 yield
     finally:
@@ -64,31 +61,17 @@ def _join(address: str) -> None:
         ) from error
 
 
-@contextmanager
-def _private() -> Iterator[None]:
+def _embedded_settings() -> dict[str, str]:
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    environment = {
-        EMBEDDED: "1",
-        # Despite its name, this keeps Ray on 127.0.0.1 on Linux too.
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+    return {
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
         "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
         "RAY_TRAIN_METRICS_ENABLED": "0",
+        "RAY_enable_metrics_collection": "0",
+        "RAY_preload_python_modules": "raysegda.runtime.preload",
         # At Ray's default of 15, any other busy program all but stops training.
         "RAY_worker_niceness": "0",
         # Else a reader is ended between two windows, and the next one imports everything again.
         "RAY_idle_worker_killing_time_threshold_ms": "900000",
-        "RAY_enable_metrics_collection": "0",
     }
-    with (
-        patch.dict(os.environ, environment),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # Even with the dashboard and usage statistics off, this process probes cloud metadata
-        # addresses, and no setting stops it. Nothing here needs the process.
-        patch.object(node.Node, "start_api_server"),
-        # A signal to the whole process group, as from `timeout`, would end the daemons, and Ray
-        # would then end this process before it has closed its runs. They still die with it.
-        patch.object(services, "ConsolePopen", partial(services.ConsolePopen, process_group=0)),
-    ):
-        yield

@@ -1,7 +1,5 @@
 """From a config to a finished, tracked run."""
 
-from pathlib import Path
-
 from raysegda.config.schema import Config
 from raysegda.runs.directory import Result, RunDirectory
 from raysegda.runtime.experiments import check_inputs, experiment_for
@@ -11,8 +9,9 @@ from raysegda.tracking.runs import MirroredRun
 from raysegda.tracking.store import Store
 
 
-def run_training(config: Config, out: Path, name: str | None) -> tuple[Result, Registration | None]:
-    run = RunDirectory(out)
+def run_training(
+    config: Config, run: RunDirectory, name: str | None
+) -> tuple[Result, Registration | None]:
     if name is not None:
         check_name(name)
     # Bad settings and data are refused before anything is created.
@@ -38,5 +37,5 @@ def _train(mirror: MirroredRun) -> None:
     from raysegda.runtime.work_queue import TrainingTask
 
     run, train = mirror.directory, mirror.experiment.config.train
-    with watched_pool({run.path.name: mirror}, run.path, train) as (crews, _):
-        crews.train(TrainingTask(run))
+    with watched_pool({run.path.name: mirror}, run.path, train) as (pool, _):
+        pool.train(TrainingTask(run))

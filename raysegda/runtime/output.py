@@ -1,33 +1,51 @@
-"""Keeping what Ray prints off the terminal."""
+"""Keeping what Ray prints off the terminal, and what is being waited for on it."""
 
+import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
+from itertools import chain, count
 from pathlib import Path
 
 from rich.console import Console
 
-from raysegda.storage.paths import StorePath
+from raysegda.storage.files import copy_file
+from raysegda.storage.retry import WAITS
+
+HEADING = "What Ray printed under raysegda\n"
 
 
 @contextmanager
-def _uploaded_afterwards(log: StorePath) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="raysegda-") as folder:
-        try:
-            yield Path(folder, log.name)
-        finally:
-            log.upload(Path(folder, log.name))
+def waits_to(show: Callable[[str], object]) -> Iterator[None]:
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            show(record.getMessage())
+
+    WAITS.addHandler(handler := Handler())
+    try:
+        yield
+    finally:
+        WAITS.removeHandler(handler)
 
 
 @contextmanager
 def output_to(log: Path) -> Iterator[Console]:
-    """Send all output to `log`, that of C code and child processes too. Yields the terminal."""
+    """Send all output to `log`, that of C code and child processes too. Yields the terminal.
+
+    If something else has that name, the log is NAME-2.log, and so on.
+    """
+    others = (log.with_name(f"{log.stem}-{number}{log.suffix}") for number in count(2))
+    log = next(filter(_is_free_or_ours, chain([log], others)))
     with ExitStack() as stack:
-        if isinstance(log, StorePath):
-            log = stack.enter_context(_uploaded_afterwards(log))
+        if not isinstance(log, Path):  # An object cannot be appended to.
+            local = Path(stack.enter_context(tempfile.TemporaryDirectory()), "log")
+            stack.callback(copy_file, local, log)
+            log = local
         file = stack.enter_context(log.open("a", buffering=1, encoding="utf-8"))
+        file.write(HEADING)
         terminal = sys.stderr
         if terminal is sys.__stderr__:
             terminal = stack.enter_context(os.fdopen(os.dup(2), "w", encoding=sys.stderr.encoding))
@@ -40,4 +58,12 @@ def output_to(log: Path) -> Iterator[Console]:
         stack.callback(sys.stdout.flush)
         stack.enter_context(redirect_stdout(file))
         stack.enter_context(redirect_stderr(file))
-        yield Console(file=terminal, markup=False, highlight=False, emoji=False)
+        console = Console(file=terminal, markup=False, highlight=False, emoji=False)
+        stack.enter_context(waits_to(partial(console.print, soft_wrap=True)))
+        yield console
+
+
+def _is_free_or_ours(log: Path) -> bool:
+    if not log.exists():
+        return True
+    return log.is_file() and log.read_bytes().startswith(HEADING.encode())

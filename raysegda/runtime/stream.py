@@ -5,7 +5,7 @@ not do: under back-pressure Ray Data's scheduling thread spins, and takes the GI
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -57,8 +57,10 @@ def stream(plan: SamplePlan, steps: range, groups: Sequence[int], readers: int) 
     step_bytes = 4 * pixels * config.data.batch * len(groups)
     block_steps = min(max(BLOCK_BYTES // step_bytes, 1), MAX_BLOCK_STEPS)
     with ThreadPoolExecutor(1) as background:
-        ready: list[Batch] = []
-        for window in windows(steps, block_steps):
+        # The first steps are read here, while Ray Data starts on the next.
+        first, rest = steps[:block_steps], steps[block_steps:]
+        ready: Iterable[Batch] = (plan.batch(step, groups) for step in first)
+        for window in windows(rest, block_steps):
             coming = background.submit(read, window)
             yield from ready
             ready = coming.result()

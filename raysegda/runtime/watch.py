@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import ray
 from rich.console import Console
 
 from raysegda.config.schema import TrainSettings
 from raysegda.runs.directory import OVER, Progress
-from raysegda.runtime.capacity import Slots, divide, possible_nodes
+from raysegda.runtime import display
+from raysegda.runtime.capacity import Slots, divide
 from raysegda.runtime.cluster import ray_session
-from raysegda.runtime.display import Row, progress_display
+from raysegda.runtime.node_preflight import check_nodes
+from raysegda.runtime.nodes import usable_nodes
 from raysegda.runtime.output import output_to
 from raysegda.runtime.pool import WorkerPool, worker_pool
-from raysegda.runtime.reach import check_nodes, files_of
+from raysegda.storage.retry import WAITS
 from raysegda.tracking.runs import MirroredRun
 
 POLL_SECONDS = 1.0
@@ -32,22 +35,26 @@ def watched_pool(
 ) -> Iterator[tuple[WorkerPool, Slots]]:
     """Workers for `runs`, which are keyed by display name and may be added to meanwhile."""
     with output_to(directory / LOG_FILE) as console, ray_session():
-        slots = divide(possible_nodes(), train, wanted, limit)
-        check_nodes(str(directory), files_of(run.experiment.config for run in runs.values()))
+        slots = divide(usable_nodes(train, wanted, limit), train, wanted, limit)
+        count, device = slots.trials * slots.workers, "GPU" if slots.gpus else "CPU"
+        WAITS.warning("Starting %d %s worker%s.", count, device, "s" * (count > 1))
+        check_nodes(str(directory), [run.experiment.config for run in runs.values()])
         # The runs are closed first: if Ray is being killed too, it may take this process along.
-        with worker_pool(slots) as crews, _following(runs, console):
-            yield crews, slots
+        with worker_pool(slots) as pool, _following(runs, pool, console):
+            yield pool, slots
 
 
 @contextmanager
-def _following(runs: Mapping[str, MirroredRun], console: Console) -> Iterator[None]:
-    over, warned = threading.Event(), set[str]()
-    standings: dict[str, Progress] = {}
+def _following(
+    runs: Mapping[str, MirroredRun], pool: WorkerPool, console: Console
+) -> Iterator[None]:
+    over, warned, said = threading.Event(), set[str](), [""]
+    latest: dict[str, Progress] = {}
 
-    def row(name: str, run: MirroredRun) -> Row:
-        if name not in standings or standings[name].status not in OVER:
-            standings[name] = run.directory.progress()
-        return Row(name, run.experiment.config.train.steps, standings[name])
+    def row(name: str, run: MirroredRun) -> display.Row:
+        if name not in latest or latest[name].status not in OVER:
+            latest[name] = run.directory.progress()
+        return display.Row(name, run.experiment.config.train.steps, latest[name])
 
     def mirror() -> None:
         for run in list(runs.values()):
@@ -56,6 +63,12 @@ def _following(runs: Mapping[str, MirroredRun], console: Console) -> Iterator[No
                 warned.add(warning)
                 console.print(warning, style="yellow", soft_wrap=True)
 
+    def relay() -> None:
+        for line in ray.get(pool.queue.news.remote()):
+            if line != said[0]:
+                WAITS.warning(line)
+            said[0] = line
+
     def repeat(work: Callable[[], None]) -> None:
         while not over.wait(POLL_SECONDS):
             try:
@@ -63,14 +76,14 @@ def _following(runs: Mapping[str, MirroredRun], console: Console) -> Iterator[No
             except Exception:  # Training goes on; the next round does what is missing.
                 logging.getLogger(__name__).exception("Could not follow the runs")
 
-    with progress_display(console) as show:
+    with (display.on_terminal if console.is_terminal else display.plain_lines)(console) as show:
 
-        def display() -> None:
+        def draw() -> None:
             show([row(*item) for item in list(runs.items())])
 
         # Apart, so that a slow MLflow server does not freeze the display.
         threads = [
-            threading.Thread(target=repeat, args=(w,), daemon=True) for w in (mirror, display)
+            threading.Thread(target=repeat, args=(w,), daemon=True) for w in (mirror, draw, relay)
         ]
         for thread in threads:
             thread.start()
@@ -80,7 +93,7 @@ def _following(runs: Mapping[str, MirroredRun], console: Console) -> Iterator[No
             over.set()
             for thread in threads:
                 thread.join()
-            display()
+            draw()
             for run in runs.values():
                 run.close()
             mirror()

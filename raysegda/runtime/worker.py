@@ -1,4 +1,4 @@
-"""What each Ray Train worker runs: one leg after another, so that it starts only once."""
+"""What each Ray Train worker runs: one training task after another, so that it starts only once."""
 
 import errno
 import gc
@@ -11,53 +11,60 @@ from typing import Any
 
 import ray
 
-from raysegda.errors import RaysegdaError
-from raysegda.runtime.work_queue import TrainingTask
+from raysegda.errors import InputError, RaysegdaError
+from raysegda.runtime.nodes import gpu_problem
+from raysegda.runtime.output import waits_to
+from raysegda.runtime.work_queue import OUT_OF_MEMORY, TrainingTask
 
 GPU_READERS = 4
-OUT_OF_MEMORY = (
-    "A worker ran out of memory, and would again. Set train.recompute=true, lower data.crop or "
-    "data.batch, or run fewer trials at once with sweep.concurrent."
-)
 
 
-def work(board: Any, crew: int, threads: int) -> None:
+def work(queue: Any, group: int, threads: int) -> None:
     # Imported here so that Ray's controller, which never trains, starts without torch.
     from raysegda.models import distributed
+    from raysegda.train import loop  # noqa: F401
 
-    busy, leads = threading.Event(), distributed.rank() == 0
-    threading.Thread(target=_end_with_board, args=(board, busy), daemon=True).start()
-    while True:
-        (order,) = distributed.gather([ray.get(board.take.remote(crew))] if leads else [])
-        if order == "leave":
-            return
-        if order == "wait":
-            continue
+    # The modules stay for good, so the collection after each task need not look at them.
+    gc.freeze()
+    busy = threading.Event()
+    threading.Thread(target=_end_with_queue, args=(queue, busy), daemon=True).start()
+    while (task := _ask(queue.take, group)) != "leave":
         busy.set()
         try:
-            _train(order, threads)
+            with waits_to(queue.tell.remote):
+                _train(task, threads, partial(_ask, queue.evaluated, group))
         except Exception as error:
             if explanation := _explained(error):
-                ray.get(board.finish.remote(crew, explanation))
+                ray.get(queue.finish.remote(group, explanation))
             # The other workers may be waiting for this one, so all of them start again.
             if distributed.world_size() > 1 or not isinstance(error, RaysegdaError):
                 raise
         else:
-            if leads:
-                ray.get(board.finish.remote(crew, None))
+            if distributed.rank() == 0:
+                ray.get(queue.finish.remote(group, None))
         busy.clear()
         gc.collect()
 
 
-def _end_with_board(board: Any, busy: threading.Event) -> None:
+def _ask(method: Any, *arguments: int) -> Any:
+    """Rank 0 asks the queue, and every worker gets the answer."""
+    from raysegda.models.distributed import gather, rank
+
+    answer = "wait"
+    while answer == "wait":
+        (answer,) = gather([ray.get(method.remote(*arguments))] if rank() == 0 else [])
+    return answer
+
+
+def _end_with_queue(queue: Any, busy: threading.Event) -> None:
     """An interrupted command must not leave workers that train on in its directory."""
     with suppress(Exception):
-        ray.get(board.closed.remote())
+        ray.get(queue.closed.remote())
     busy.wait()
     os._exit(1)
 
 
-def _train(leg: TrainingTask, threads: int) -> None:
+def _train(task: TrainingTask, threads: int, proceed: Any) -> None:
     import cv2
     import torch
     from ray.train.torch import get_device
@@ -65,11 +72,13 @@ def _train(leg: TrainingTask, threads: int) -> None:
     from raysegda.runtime.stream import stream
     from raysegda.train.loop import Loop
 
-    torch.set_num_threads(leg.run.experiment().config.train.threads or threads)
+    torch.set_num_threads(task.run.experiment().config.train.threads or threads)
     cv2.setNumThreads(0)
-    device = get_device()
-    readers = GPU_READERS if device.type == "cuda" else 1
-    Loop(leg.run, device, partial(stream, readers=readers)).train(leg.until, leg.evaluated)
+    if (on_gpu := bool(ray.get_gpu_ids())) and (problem := gpu_problem()):
+        raise InputError(f"A worker cannot use its GPU: {problem} Or set train.device=cpu.")
+    device, readers = (get_device(), GPU_READERS) if on_gpu else (torch.device("cpu"), 1)
+    loop = Loop(task.run, device, partial(stream, readers=readers))
+    loop.train(task.until, task.evaluated, proceed)
 
 
 def _explained(error: Exception) -> str | None:

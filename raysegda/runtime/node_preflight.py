@@ -15,31 +15,24 @@ from raysegda.storage.provenance import code_version
 ANSWER_SECONDS = 40
 
 
-def files_of(configs: Iterable[Config]) -> set[str]:
-    files = set()
+def check_nodes(out: str, configs: Iterable[Config]) -> None:
+    """Nodes that come up later are not checked."""
+    files = {str(locate(out) / LOCK_FILE)}
     for config in configs:
         datasets = config.data.source, config.data.target, config.data.val
         files |= {str(locate(location) / MANIFEST) for location in datasets if location}
-        files |= {
-            file for file in (config.model.init, config.model.pretrained) if isinstance(file, str)
-        }
-    return files
-
-
-def check_nodes(out: str, files: set[str]) -> None:
-    """Nodes that an autoscaler adds later are not checked."""
+        files |= {f for f in (config.model.init, config.model.pretrained) if isinstance(f, str)}
     here, probe = ray.get_runtime_context().get_node_id(), ray.remote(_problems)
-    wanted = sorted({str(locate(out) / LOCK_FILE), *files})
     asked = {
         probe.options(
             num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], False)
-        ).remote(wanted, code_version()): f"{node['NodeName']} ({node['NodeID'][:6]})"
+        ).remote(sorted(files), code_version()): f"{node['NodeName']} ({node['NodeID'][:6]})"
         for node in ray.nodes()
         if node["Alive"] and node["NodeID"] != here and node["Resources"].get("CPU")
     }
-    answered = (
-        ray.wait(list(asked), num_returns=len(asked), timeout=ANSWER_SECONDS)[0] if asked else []
-    )
+    if not asked:
+        return
+    answered, _ = ray.wait(list(asked), num_returns=len(asked), timeout=ANSWER_SECONDS)
     problems = []
     for answer, node in asked.items():
         try:

@@ -1,0 +1,94 @@
+"""Finding nodes to train on: those that are up, and those that an autoscaler adds when asked."""
+
+import time
+
+import ray
+from ray.util import placement_group, remove_placement_group
+
+from raysegda.config.schema import TrainSettings
+from raysegda.errors import InputError
+from raysegda.runtime.capacity import Resources
+from raysegda.runtime.internals import autoscaler_report, started_here
+from raysegda.storage.retry import WAITS
+
+# Each trial at once costs the driver's node a process. `sweep.concurrent` may ask for more.
+MAX_TRIALS_ASKED = 32
+SILENT_SECONDS = 60
+
+
+def usable_nodes(train: TrainSettings, wanted: int, limit: int | None) -> list[Resources]:
+    if started_here():
+        return [_this_machine(train)]
+    trials = min(wanted, limit or MAX_TRIALS_ASKED)
+    if autoscaler_report() is None:
+        return _alive()
+    if train.device != "cpu":
+        nodes = _grown("GPU", train.workers, trials)
+        if train.workers > 1 and not _total(nodes, "GPU"):
+            nodes = _grown("GPU", 1, 1)  # Too few GPUs are an error, and no reason to use CPUs.
+        if train.device == "gpu" or _total(nodes, "GPU"):
+            return nodes
+    return _grown("CPU", train.workers, trials)
+
+
+def gpu_problem() -> str | None:
+    """Why torch cannot train on a GPU that Ray has found on this machine."""
+    import torch
+
+    if torch.cuda.is_available():
+        return None
+    if torch.backends.mps.is_available():
+        return "Apple's GPUs are not supported."
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} is built without CUDA. Install a CUDA build of it."
+    return f"torch finds no driver for CUDA {torch.version.cuda}. Update the GPU's driver."
+
+
+def _this_machine(train: TrainSettings) -> Resources:
+    node = ray.cluster_resources()
+    if node.get("GPU") and train.device != "cpu" and (problem := gpu_problem()):
+        if train.device == "gpu":
+            raise InputError(f"train.device is gpu, but {problem}")
+        WAITS.warning("Leaving this machine's GPU unused: %s", problem)
+        del node["GPU"]
+    return node
+
+
+def _alive() -> list[Resources]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def _total(nodes: list[Resources], kind: str) -> float:
+    return sum(node.get(kind, 0) for node in nodes)
+
+
+def _grown(kind: str, workers: int, trials: int) -> list[Resources]:
+    """Ask for a GPU or CPU per worker. Returns once a trial has room, or no more nodes come."""
+    if _total(_alive(), kind) >= trials * workers:
+        return _alive()
+    WAITS.warning("Asking the autoscaler for nodes with %d %ss in all.", trials * workers, kind)
+    requests = [placement_group([{kind: 1}] * workers) for _ in range(trials)]
+    placed = [request.ready() for request in requests]
+    last, heard, quiet_rounds, said = autoscaler_report(), time.monotonic(), 0, False
+    try:
+        # A round that was under way has not seen the requests, so one quiet round proves nothing.
+        while quiet_rounds < 2 and time.monotonic() < heard + SILENT_SECONDS:
+            ready, pending = ray.wait(placed, num_returns=trials, timeout=0.5)
+            if not pending:
+                break
+            if not (report := autoscaler_report()) or (last and report.stamp == last.stamp):
+                continue
+            last, heard = report, time.monotonic()
+            quiet_rounds = 0 if report.growing else quiet_rounds + 1
+            if report.growing and ready:  # The nodes to come are taken to be like those here.
+                nodes = _alive()
+                largest = max(nodes, key=lambda node: node.get(kind, 0))
+                missing = (trials - report.refused) * workers - _total(nodes, kind)
+                return nodes + [largest] * int(-(-missing // largest[kind]))
+            if report.growing and not said:
+                WAITS.warning("Waiting for those nodes to start. `ray status` shows them.")
+                said = True
+        return _alive()
+    finally:
+        for request in requests:
+            remove_placement_group(request)
