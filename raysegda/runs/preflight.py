@@ -7,35 +7,74 @@ import torch
 from raysegda.config.experiment import Experiment
 from raysegda.config.schema import Config
 from raysegda.data.dataset import Dataset
+from raysegda.data.images import Box, fitted_size
 from raysegda.errors import InputError
 from raysegda.models.encoders import build_encoder
+from raysegda.models.encoders.generic import AWKWARD_SIZE, SIZE_ERRORS
+from raysegda.models.trained import MIN_SIDE, place
 from raysegda.parts.assembly import plugged_in
 from raysegda.parts.student import initial_student
 
-# Not square, and not a size that a model is built for.
-PROBE = (1, 3, 128, 192)
+# Larger sides are tried at this length plus their remainder, which is what networks trip on.
+SHORT_SIDE, SIDE_PERIOD = 128, 64
 
 
 def check_inputs(experiments: Sequence[Experiment]) -> None:
     configs = [experiment.config for experiment in experiments]
     for entry in (entry for config in configs for entry in config.parts):
         plugged_in(entry)
-    models = {(repr(e.config.model), e.config.feature_distance.weight > 0): e for e in experiments}
+    models = {_what_is_tried(experiment.config): experiment for experiment in experiments}
     for experiment in models.values():
         _check_model(experiment.config, len(experiment.classes))
     for location in {p for c in configs for p in (c.data.source, c.data.target, c.data.val) if p}:
         Dataset(location).verify()
 
 
-@torch.no_grad()
+def _what_is_tried(config: Config) -> str:
+    return repr((config.model, config.data, config.feature_distance.weight > 0))
+
+
+def _sizes(config: Config) -> tuple[Box, Box]:
+    """Small stand-ins for a training crop, and for the smallest image that is segmented whole."""
+    data = config.data
+    shortest = min(_shortest_side(path, data.target_size) for path in (data.target, data.val))
+    height, width = (min(side, max(shortest, MIN_SIDE)) for side in AWKWARD_SIZE)
+    crop = [min(side, SHORT_SIDE + side % SIDE_PERIOD) for side in data.crop]
+    return (crop[0], crop[1]), (width, height)
+
+
+def _shortest_side(location: str | None, box: Box | None) -> int:
+    if not location:
+        return max(AWKWARD_SIZE)
+    index = Dataset(location).index
+    sizes = set(zip(index["width"].to_pylist(), index["height"].to_pylist(), strict=True))
+    return min(min(fitted_size(*size, box)) for size in sizes)
+
+
 def _check_model(config: Config, class_count: int) -> None:
-    student = initial_student(config, class_count).eval()
+    """One pass of training and one of evaluation, on the CPU."""
+    student, (crop, frame) = initial_student(config, class_count), _sizes(config)
+    place(student, torch.device("cpu"))
     if config.feature_distance.weight and config.model.init:
         build_encoder(config.model, config.model.pretrained)
+    encoder = f"model.encoder: {config.model.encoder}"
     try:
-        student(torch.zeros(PROBE))
-    except (RuntimeError, AssertionError) as error:
+        student(torch.zeros(min(config.data.batch, 2), 3, *crop[::-1])).logits.sum().backward()
+    except SIZE_ERRORS as error:
+        if "more than 1 value per channel" in str(error):
+            raise InputError(
+                f"{encoder} has BatchNorm layers that need two images at once. "
+                "Set data.batch=2, or model.frozen_norm=true."
+            ) from error
         raise InputError(
-            f"model.encoder: {config.model.encoder} cannot segment an image of any size with these "
-            f"model settings ({error}). Choose another encoder."
+            f"{encoder} cannot train on crops of any size with these model settings ({error}). "
+            "Choose another encoder, or a larger data.crop."
+        ) from error
+    try:
+        with torch.no_grad():
+            student.eval()(torch.zeros(1, 3, *frame[::-1]))
+    except SIZE_ERRORS as error:
+        raise InputError(
+            f"{encoder} cannot segment an image of {frame[0]}×{frame[1]} pixels with these model "
+            f"settings ({error}). Choose another encoder, or a larger data.target_size."
         ) from error

@@ -1,19 +1,20 @@
 """Any timm model that gives feature maps."""
 
 from contextlib import suppress
-from types import SimpleNamespace
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 import timm
+import torch
 from torch import Tensor, nn
 
 from raysegda.errors import InputError, suggestion
 from raysegda.models.encoders.base import Encoder, pretrained_tensors
 from raysegda.models.encoders.dinov2 import DINOV2
 from raysegda.models.encoders.mit import MIT
+from raysegda.models.encoders.timm_loading import create_with
 from raysegda.models.encoders.vgg import VGG
-from raysegda.models.layers import stretch_to_multiple
+from raysegda.models.layers import channels_last, stretch_to_multiple
 from raysegda.models.weights import Tensors, load_exactly
 
 STAGES = 4
@@ -22,6 +23,11 @@ ANY_SIZE: tuple[dict[str, Any], ...] = (
     {"dynamic_img_size": True, "dynamic_img_pad": True},
     {"strict_img_size": False},
 )
+# Height and width: odd after every halving, whether that rounds up or down.
+AWKWARD_SIZE = 129, 191
+SIZE_STEPS = 1, 2, 4, 8, 16, 32, 64
+SIZE_ERRORS = RuntimeError, AssertionError, ValueError
+SIMD_CHANNELS = 16
 
 
 class TimmEncoder(Encoder):
@@ -33,16 +39,16 @@ class TimmEncoder(Encoder):
             hint = suggestion(name, [*MIT, *DINOV2, VGG, *timm.list_models()])
             raise InputError(f"model.encoder: timm has no model {name}.{hint}")
         options: dict[str, Any] = {"output_stride": 8} if dilated else {}
-        tensors = None
+        create, tensors = partial(_create, name, **options), None
         try:
             if pretrained:
                 tensors, file = pretrained_tensors(pretrained, _repository(name, pretrained))
-                self.network, converted, surplus = _create_and_convert(name, options, tensors)
+                self.network, filled, surplus = create_with(create, tensors)
                 # timm's own files may hold layers that it no longer builds.
                 foreign = {} if pretrained is True else _foreign(name, surplus)
-                load_exactly(self.network, converted | foreign, file)
+                load_exactly(self.network, filled | foreign, file)
             else:
-                self.network = _create(name, options)
+                self.network = create()
         except (RuntimeError, KeyError, TypeError, AssertionError) as error:
             if tensors is not None:
                 load_exactly(timm.create_model(name), tensors, file)
@@ -54,43 +60,52 @@ class TimmEncoder(Encoder):
         self.channels = self.network.feature_info.channels()[-STAGES:]
         # Swin and its kin give N×H×W×C, and need whole patches.
         self.windowed = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
+        self.size_step = 32 if self.windowed else _size_step(self.network)
+        _subsample_first(self.network)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        if not self.windowed:
-            return self.network(images)[-STAGES:]
-        features = self.network(stretch_to_multiple(images, 32))[-STAGES:]
-        return [maps.permute(0, 3, 1, 2) for maps in features]
+        features = self.network(stretch_to_multiple(images, self.size_step))[-STAGES:]
+        return [maps.permute(0, 3, 1, 2) for maps in features] if self.windowed else features
 
 
-def _create(name: str, options: dict[str, Any]) -> Any:
+def _create(name: str, **options: Any) -> Any:
     for any_size in ANY_SIZE:
         with suppress(TypeError):
             return timm.create_model(name, features_only=True, **options, **any_size)
     return timm.create_model(name, features_only=True, **options)
 
 
-def _create_and_convert(
-    name: str, options: dict[str, Any], tensors: Tensors
-) -> tuple[Any, Tensors, Tensors]:
-    """The network; `tensors` under its names; and those that timm has no place for.
+def _size_step(network: nn.Module) -> int:
+    """Networks that join maps of different strides, as HRNet does, need sides that halve evenly."""
+    network.eval()
+    try:
+        for step in SIZE_STEPS:
+            with torch.no_grad(), suppress(*SIZE_ERRORS):
+                network(stretch_to_multiple(torch.zeros(1, 3, *AWKWARD_SIZE), step))
+                return step
+        return 1  # It takes only some sizes, and is refused before training.
+    finally:
+        network.train()
 
-    timm knows each model's published layouts, but would load only what happens to match, without
-    an error. So its converted tensors are taken at the point where it would load them.
+
+def _subsample_first(network: nn.Module) -> None:
+    """In channels-last, torch's CPU gradient of a narrow, strided 1×1 convolution corrupts memory.
+
+    Dropping the pixels that it skips, and then not striding, gives the same result.
     """
-    offered: dict[Tensor, Tensor] = {}
-    surplus: Tensors = {}
+    for layer in network.modules():
+        if (
+            isinstance(layer, nn.Conv2d)
+            and (layer.kernel_size, layer.padding) == ((1, 1), (0, 0))
+            and max(layer.stride) > 1
+            and layer.in_channels // layer.groups < SIMD_CHANNELS
+        ):
+            layer.register_forward_pre_hook(partial(_subsampled, layer.stride))
+            layer.stride = 1, 1
 
-    def take(model: nn.Module, converted: Tensors, **_: Any) -> Any:
-        own = model.state_dict(keep_vars=True)
-        offered.update({own[key]: value for key, value in converted.items() if key in own})
-        surplus.update({key: value for key, value in converted.items() if key not in own})
-        return SimpleNamespace(missing_keys=[], unexpected_keys=[])
 
-    source = {"pretrained": True, "pretrained_cfg_overlay": {"state_dict": tensors}}
-    with patch.object(nn.Module, "load_state_dict", take):
-        network = _create(name, options | source)
-    places = network.state_dict(keep_vars=True).items()
-    return network, {key: offered[own] for key, own in places if own in offered}, surplus
+def _subsampled(stride: tuple[int, ...], layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    return channels_last(inputs[0][..., :: stride[0], :: stride[1]])
 
 
 def _foreign(name: str, surplus: Tensors) -> Tensors:
