@@ -11,7 +11,7 @@ test: lint
 
 faults: .venv/.installed-dev .servers
 	$(BIN)/pip install -e '.[server]'
-	$(BIN)/pytest -m "" -rP tests/test_faults.py tests/test_faults_cluster.py
+	$(BIN)/pytest -m "" -rP tests/test_faults.py tests/test_faults_cluster.py tests/test_autoscaling.py
 
 .servers:
 	micromamba create --yes --prefix $(CURDIR)/.servers --channel conda-forge postgresql seaweedfs

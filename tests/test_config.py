@@ -35,7 +35,7 @@ def test_later_sources_win_and_6e_5_is_a_number(tmp_path, encoding, newline):
     file.write_text("# λ\noptim:\n  lr: 6e-5\ntrain.steps: 7\nseed: 2\n", encoding, newline=newline)
     config = load_config(["prn", "laptop", file], parse_overrides(["seed=3", "data.crop=[64,32]"]))
     assert (config.optim.lr, config.train.steps, config.seed) == (6e-5, 7, 3)
-    assert (config.data.crop, config.model.head, config.prn.enabled) == ((64, 32), "mlp", True)
+    assert (config.data.crop, config.plan.minutes, config.prn.enabled) == ((64, 32), 5, True)
 
 
 def test_paths_on_the_command_line_stay_text():
@@ -103,7 +103,9 @@ def test_typo_is_reported_without_loading_torch_ray_or_mlflow():
 
 def test_no_auto_is_left_after_resolving(tiny):
     config = experiment("prn", tiny).config
-    assert re.findall(r'"(\w+)":"auto"', config.model_dump_json()) == []
+    assert re.findall(r'"(\w+)":"auto"', config.model_dump_json()) == [
+        "device"
+    ]  # the cluster's to say
     assert config.feature_distance.classes == ["tree", "car", "person"]
 
 
@@ -118,7 +120,7 @@ def test_no_auto_is_left_after_resolving(tiny):
         ({"rare_class.min_pixels": 10**6}, "rare_class.min_pixels"),
         ({"train.workers": 3, "train.groups": 2}, "only 2 groups"),
         ({"model.encoder": "resnet19"}, "timm has no model resnet19"),
-        ({"model.encoder": "resnet18"}, "of 100 tensors matched"),
+        ({"model.encoder": "resnet18"}, "of 102 tensors matched"),
         ({"model.encoder": "resnet26", "model.pretrained": True}, "Cannot download"),
     ],
 )

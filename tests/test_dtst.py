@@ -11,13 +11,14 @@ from helpers import learner_and_plan, take_steps, train_here
 from torch.testing import assert_close
 
 from raysegda import api
+from raysegda.data.metrics import class_iou, confusion_matrix
 from raysegda.models.layers import as_images
 from raysegda.models.weights import weights_sha256
 from raysegda.parts import strong_view, tcr
 from raysegda.parts.dsu import perturb_statistics
 from raysegda.parts.dtu import DynamicTeacher, certainty, neighbourhood_density
 from raysegda.parts.tcr.layout import scatter_objects
-from raysegda.parts.tcr.ranking import balanced_weights, choose_donors, class_iou
+from raysegda.parts.tcr.ranking import balanced_weights, choose_donors
 from raysegda.train.optimiser import learning_rate
 
 
@@ -184,7 +185,9 @@ def test_reliability_is_iou_and_donors_are_the_top_c(seed):
     expected = [
         ((now == k) & (before == k)).sum() / ((now == k) | (before == k)).sum() for k in range(3)
     ]
-    assert class_iou(now, before, 4).tolist() == pytest.approx([*expected, 0])
+    assert class_iou(
+        confusion_matrix(before.astype(np.uint8), now.astype(np.uint8), 4), 0
+    ).tolist() == pytest.approx([*expected, 0])
 
     reliability, keep = rng.random((20, 3)) * (rng.random((20, 3)) < [0.8, 0.3, 0]), rng.random()
     for column, chosen in zip(reliability.T, choose_donors(reliability, keep).T, strict=True):

@@ -16,10 +16,9 @@ from raysegda.data.dataset import Dataset
 from raysegda.data.images import fit_image, fit_mask
 from raysegda.data.masks import value_counts
 from raysegda.models.heads import ContextFusion
-from raysegda.models.layers import dilated_depthwise, resize
+from raysegda.models.layers import blocks, dilated_depthwise, resize
 from raysegda.runtime.capacity import divide
 from raysegda.storage import cache
-from raysegda.train.acceleration import blocks
 from raysegda.train.loop import Loop
 
 

@@ -16,10 +16,11 @@ from transformers import SegformerConfig, SegformerForImageClassification
 
 from raysegda import api
 from raysegda.config.benchmarks import CITYSCAPES_CLASSES
+from raysegda.config.migration import IMAGENET
 from raysegda.errors import InputError
 from raysegda.models.encoders import build_encoder
-from raysegda.models.hrda import build_network
 from raysegda.models.losses import Criterion
+from raysegda.models.networks import build_network
 from raysegda.models.segmenter import Segmenter
 from raysegda.models.trained import TrainedModel
 from raysegda.models.weights import rename
@@ -27,7 +28,7 @@ from raysegda.runs.automatic import DAFORMER
 
 
 def architecture(**changes):
-    return DAFORMER.model_copy(update={"encoder": "test_resnet", "width": 8} | changes)
+    return DAFORMER.model_copy(update={"encoder": "test_resnet", "width": 8} | IMAGENET | changes)
 
 
 def up(maps, factor=2):

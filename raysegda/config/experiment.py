@@ -1,7 +1,7 @@
 """What makes two runs the same experiment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +33,14 @@ class Experiment:
     fingerprints: dict[str, str]  # by key, such as data.source
     init_run_id: str | None = None  # the MLflow run that trained model.init
     seen_val: int = 0  # images of data.val whose labels training reads: its score is not held out
+    # The keys that were `auto`. None for a run of format 1, which did not say.
+    automatic: list[str] | None = field(default=None, compare=False)
 
     def identity(self) -> Settings:
         """Files count by their content, so they may move."""
         contents = {key: f"content {value[:16]}" for key, value in self.fingerprints.items()}
         settings = as_settings(self.config) | contents
+        del settings["plan.minutes"]  # It acts only through the values that it settles.
         return {key: value for key, value in settings.items() if key not in OPERATIONAL_KEYS}
 
 

@@ -24,7 +24,8 @@ class Declaration:
     name: str = ""  # its key in checkpoints; empty for a branch of another part, or of the plan
     code: str = ""  # module:Class below raysegda.parts
     needs: tuple[Need, ...] = ()
-    # For some keys, the steps after which the whole state is still the same for any idler value.
+    # For some keys, the steps of self-training after which the whole state is still the same for
+    # any idler value.
     idle: Mapping[str, Callable[[Config], float]] = field(default_factory=dict)
 
     def obstacle(self, config: Config) -> str | None:
@@ -35,6 +36,15 @@ class Declaration:
                 return key
         return None
 
+    @property
+    def switch(self) -> str:
+        return list(self.when)[-1]
+
+    @property
+    def self_trains(self) -> bool:
+        """Such a part waits for `teacher.start`."""
+        return "teacher.enabled" in self.when or "teacher" in self.needs
+
     def mentions(self, key: str) -> bool:
         return any(key == own or (own[-1] == "." and key.startswith(own)) for own in self._keys())
 
@@ -44,20 +54,34 @@ class Declaration:
 
 TEACHER = {"teacher.enabled": True}
 SOURCE = {"source.enabled": True}
+# What changes the encoder's input or weights cannot act on tokens that were computed once.
+LEARNING_ENCODER = {"model.frozen_encoder": False}
 
 # In the order in which they act.
 PARTS = (
-    Declaration(SOURCE, "data.source_size data.max_class_share"),
+    Declaration(
+        SOURCE,
+        "data.source_size data.source_images data.max_class_share data.oversample loss.balance",
+    ),
     Declaration({"rare_class.enabled": True}, "rare_class.", needs=("source",)),
     Declaration({"model.head": "deeplabv2"}, "model.dilations"),
+    Declaration({"model.head": "detail"}, "model.token_size model.detail_stride"),
+    Declaration(LEARNING_ENCODER, "optim.layer_decay"),
     Declaration(
-        {"fourier.enabled": True},
+        LEARNING_ENCODER | {"source.strong_colour": True},
+        *("", "source_colour", "source_colour:SourceColour"),
+        needs=("source",),
+    ),
+    Declaration(
+        LEARNING_ENCODER | {"fourier.enabled": True},
         "fourier.",
         *("fourier", "fourier:FourierAdaptation"),
         needs=("source", "target"),
     ),
-    Declaration({"dsu.probability": True}, "", "dsu", "dsu:Dsu", needs=("source",)),
-    Declaration(TEACHER, "teacher.is_result", needs=("target",)),
+    Declaration(
+        LEARNING_ENCODER | {"dsu.probability": True}, "", "dsu", "dsu:Dsu", needs=("source",)
+    ),
+    Declaration(TEACHER, "teacher.is_result teacher.start teacher.flip", needs=("target",)),
     Declaration(TEACHER | {"pseudo.ignore_margins": True}, "pseudo.margins pseudo.margins_of"),
     Declaration(
         TEACHER | {"teacher.update": "ema"},
@@ -77,6 +101,7 @@ PARTS = (
         needs=("teacher",),
         idle={"teacher.max_interval": lambda c: c.teacher.max_interval - 1},
     ),
+    Declaration(TEACHER | {"pseudo.floor": True}, "", "floor", "floor:ClassFloor"),
     *(
         Declaration(TEACHER | user, "pseudo.score_momentum", "class_scores", "adaptive:ClassScores")
         for user in ({"pseudo.rule": "adaptive"}, {"tcr.keep": True})
@@ -88,8 +113,11 @@ PARTS = (
     Declaration(TEACHER | {"pseudo.rule": "adaptive"}, "", "pseudo", "adaptive:AdaptiveThreshold"),
     Declaration(
         {"prn.enabled": True},
-        *("prn.source_weight prn.target_weight prn.threshold prn.band", "prn", "prn:Prn"),
+        *("prn.band", "prn", "prn:Prn"),
         needs=("teacher", "source"),
+        idle=dict.fromkeys(
+            ["prn.source_weight", "prn.target_weight", "prn.threshold"], lambda c: 0
+        ),
     ),
     Declaration(
         {"prn.enabled": True, "prn.noise_mask": True},
@@ -124,9 +152,14 @@ PARTS = (
     # Any part may change the teacher's labels, as DT-ST's thresholds do from step 1.
     Declaration(TEACHER | {"contrast.weight": True}, "contrast.refined"),
     Declaration(
-        {"feature_distance.weight": True},
+        LEARNING_ENCODER | {"feature_distance.weight": True},
         *("feature_distance.", "feature_distance", "feature_distance:FeatureDistance"),
         needs=("source",),
+    ),
+    Declaration(
+        LEARNING_ENCODER | {"feature_loss.weight": True},
+        *("feature_loss.", "feature_loss", "feature_loss:FeatureLoss"),
+        needs=("teacher", "source"),
     ),
     Declaration(
         {"mic.weight": True},
@@ -144,7 +177,13 @@ def acting(config: Config) -> Iterator[Declaration]:
 
 def needs(config: Config, need: Need) -> list[str]:
     """The keys that turn on a part which needs this."""
-    return [next(iter(part.when)) for part in acting(config) if need in part.needs]
+    return [part.switch for part in acting(config) if need in part.needs]
+
+
+def shut_out(config: Config) -> list[str]:
+    """The keys that turn on a part which cannot act on the frozen encoder."""
+    blocked = [part for part in PARTS if part.code and part.obstacle(config) in LEARNING_ENCODER]
+    return [part.switch for part in blocked if attrgetter(part.switch)(config)]
 
 
 def uses_target(config: Config) -> bool:
@@ -160,6 +199,8 @@ def why_unused(config: Config, key: str) -> str | None:
         if obstacle is None or key in switches[: switches.index(obstacle) + 1]:
             return None
         obstacles.append(obstacle)
+    if obstacles and obstacles[0] in LEARNING_ENCODER:
+        return "the encoder is frozen (model.tune=none)"
     return (
         f"{obstacles[0]} is {str(attrgetter(obstacles[0])(config)).lower()}" if obstacles else None
     )
@@ -168,5 +209,9 @@ def why_unused(config: Config, key: str) -> str | None:
 def idle_steps(config: Config, key: str) -> int:
     """The steps before `key` first has an effect. Until then, runs that differ in it are one."""
     rules = [] if config.parts else [part.idle[key] for part in PARTS if key in part.idle]
-    idle = rules[0](config) if rules and attrgetter(key)(config) != AUTO else 0
-    return int(min(max(idle, 0), config.train.steps - 1))
+    idle = (
+        config.source_steps + max(rules[0](config), 0)
+        if rules and attrgetter(key)(config) != AUTO
+        else 0
+    )
+    return int(min(idle, config.train.steps - 1))

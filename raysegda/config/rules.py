@@ -19,6 +19,8 @@ def check_combination(config: Config) -> None:
         *["source.enabled=false"] * (not source),
     ]
     needs_source = [*needs(config, "source"), *["mic.images=both"] * (config.mic.images == "both")]
+    model = config.model
+    keeps_distance = config.feature_distance.weight and not model.frozen_encoder
     rules = [
         (
             source and not (data.source or located),
@@ -49,7 +51,7 @@ def check_combination(config: Config) -> None:
             "PRN chooses its own pseudo-labels. Set pseudo.rule=confidence.",
         ),
         (
-            config.dsu.probability and data.batch < 2,
+            config.dsu.probability and data.batch == 1,
             "DSU measures the spread across a batch. Set data.batch to 2 or more.",
         ),
         (
@@ -58,11 +60,11 @@ def check_combination(config: Config) -> None:
             "out. Use fewer workers, or start a new run with more train.groups.",
         ),
         (
-            config.feature_distance.weight and not config.feature_distance.classes,
+            keeps_distance and not config.feature_distance.classes,
             "feature_distance.classes is empty. Name a class, or set feature_distance.weight=0.",
         ),
         (
-            config.feature_distance.weight and not config.model.pretrained,
+            keeps_distance and not config.model.pretrained,
             "The feature distance needs a pretrained encoder. Set feature_distance.weight=0.",
         ),
         (
@@ -74,6 +76,19 @@ def check_combination(config: Config) -> None:
         (
             train.compile and train.recompute,
             "train.compile chooses by itself what to compute again. Turn off train.recompute.",
+        ),
+        (
+            model.frozen_encoder and model.head not in ("detail", AUTO),
+            "A frozen encoder needs model.head=detail. Set that, or model.tune=all.",
+        ),
+        (
+            model.hrda is True and (model.head == "detail" or model.frozen_encoder),
+            "HRDA trains its encoder, and has its own detail scale. Set model.hrda=false, or "
+            "model.head=mlp and model.tune=all.",
+        ),
+        (
+            not source and config.source_steps,
+            "Without a source there is nothing to learn before teacher.start. Set it to 0.",
         ),
         (config.prn.band[0] > config.prn.band[1], "prn.band must be [low, high]."),
         (

@@ -30,6 +30,10 @@ BenchmarkName = Literal[
 ]
 
 
+class PlanSettings(Section):
+    minutes: Annotated[float, Field(ge=0.1, le=100_000)] | None = None
+
+
 class DataSettings(Section):
     source: str | None = None
     target: str | None = None
@@ -41,12 +45,16 @@ class DataSettings(Section):
     teacher_crop: Auto[Size] = AUTO
     source_size: Auto[Size | None] = AUTO
     target_size: Auto[Size | None] = AUTO
-    batch: Annotated[int, Field(ge=1, le=1024)] = 2
-    max_class_share: Share = 0.75
+    source_images: Auto[Count | None] = AUTO
+    target_images: Auto[Count | None] = AUTO
+    batch: Auto[Annotated[int, Field(ge=1, le=1024)]] = AUTO
+    max_class_share: Auto[Share] = AUTO
+    oversample: Auto[Share] = AUTO
 
 
 class SourceSettings(Section):
     enabled: bool = True
+    strong_colour: bool = False
 
 
 class RareClassSettings(Section):
@@ -61,11 +69,16 @@ class Architecture(Section):
     """What a file of weights needs to become a network."""
 
     encoder: Auto[str] = AUTO
-    head: Auto[Literal["mlp", "daformer", "deeplabv2"]] = AUTO
+    head: Auto[Literal["mlp", "daformer", "deeplabv2", "detail"]] = AUTO
     width: Auto[Annotated[int, Field(ge=1, le=4096)]] = AUTO
     dilations: Auto[Annotated[list[Count], Field(min_length=1, max_length=16)]] = AUTO
     align_corners: Auto[bool] = AUTO
     hrda: Auto[bool] = AUTO
+    tune: Auto[Literal["none", "adapters", "late", "all"]] = AUTO
+    token_size: Auto[Annotated[int, Field(ge=2, le=4096)]] = AUTO
+    detail_stride: Auto[Literal[1, 2]] = AUTO
+    mean: Auto[Annotated[list[float], Field(min_length=3, max_length=3)]] = AUTO
+    std: Auto[Annotated[list[Positive], Field(min_length=3, max_length=3)]] = AUTO
 
 
 class ModelSettings(Architecture):
@@ -74,11 +87,21 @@ class ModelSettings(Architecture):
     frozen_norm: bool = False
     renormalise: Auto[bool] = AUTO
 
+    @property
+    def frozen_encoder(self) -> bool:
+        return self.tune == "none"
+
+
+class LossSettings(Section):
+    dice: Auto[Weight] = AUTO
+    balance: Auto[Share] = AUTO
+
 
 class OptimSettings(Section):
     kind: Literal["adamw", "sgd"] = "adamw"
     lr: Auto[Positive] = AUTO
     head_lr_factor: Auto[Positive] = AUTO
+    layer_decay: Annotated[float, Field(gt=0, le=1)] = 1.0
     weight_decay: Weight = 0.01
     warmup: Share = 0.0375
     power: Weight = 1.0
@@ -109,11 +132,14 @@ class TeacherSettings(Section):
     max_interval: Annotated[int, Field(ge=1, le=100_000)] = 50
     score: Literal["snd", "entropy"] = "snd"
     is_result: bool = False
+    start: Auto[Annotated[float, Field(ge=0, lt=1)]] = AUTO
+    flip: bool = False
 
 
 class PseudoSettings(Section):
     rule: Literal["confidence", "adaptive"] = "confidence"
     threshold: Share = 0.968
+    floor: Auto[Share] = AUTO
     negative_weight: Weight = 0.0
     score_momentum: Share = 0.9
     ignore_margins: bool = False
@@ -123,8 +149,8 @@ class PseudoSettings(Section):
 
 class MixSettings(Section):
     classmix: bool = True
-    jitter: Share = 0.8
-    blur: Share = 0.5
+    jitter: Auto[Share] = AUTO
+    blur: Auto[Share] = AUTO
 
 
 class StrongViewSettings(Section):
@@ -164,6 +190,11 @@ class FeatureDistanceSettings(Section):
     classes: Auto[list[str]] = AUTO
 
 
+class FeatureLossSettings(Section):
+    weight: Weight = 0.0
+    encoder: Literal["dinov2_small", "dinov2_base", "dinov2_large"] = "dinov2_large"
+
+
 class MicSettings(Section):
     weight: Weight = 0.0
     ratio: Share = 0.7
@@ -182,10 +213,12 @@ class TcrSettings(Section):
 
 class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    plan: PlanSettings = PlanSettings()
     data: DataSettings = DataSettings()
     source: SourceSettings = SourceSettings()
     rare_class: RareClassSettings = RareClassSettings()
     model: ModelSettings = ModelSettings()
+    loss: LossSettings = LossSettings()
     optim: OptimSettings = OptimSettings()
     train: TrainSettings = TrainSettings()
     teacher: TeacherSettings = TeacherSettings()
@@ -197,6 +230,7 @@ class Config(Section):
     prn: PrnSettings = PrnSettings()
     contrast: ContrastSettings = ContrastSettings()
     feature_distance: FeatureDistanceSettings = FeatureDistanceSettings()
+    feature_loss: FeatureLossSettings = FeatureLossSettings()
     mic: MicSettings = MicSettings()
     tcr: TcrSettings = TcrSettings()
     # Each has `class: module:Name`, and that class's own settings.
@@ -205,6 +239,12 @@ class Config(Section):
     @property
     def warmup_steps(self) -> int:
         return max(1, round(self.optim.warmup * self.train.steps))
+
+    @property
+    def source_steps(self) -> int:
+        """The steps before self-training begins."""
+        waits = self.teacher.enabled and self.teacher.start != AUTO
+        return int(self.teacher.start * self.train.steps) if waits else 0
 
     @property
     def uses_target(self) -> bool:

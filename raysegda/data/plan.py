@@ -1,54 +1,34 @@
 """The sample plan: the crops of any step, computed without the steps before it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import cv2
 import numpy as np
 
 from raysegda.config.parts import uses_target
 from raysegda.config.schema import Config
+from raysegda.data.crops import Window
 from raysegda.data.dataset import Dataset
 from raysegda.data.frames import Frames
 from raysegda.data.images import VOID, Box
 from raysegda.data.masks import value_counts
-from raysegda.data.sampling import RareClassSampler
+from raysegda.data.sampling import EvenClassSampler, RareClassSampler, training_rows
 from raysegda.data.seeding import generator
+from raysegda.data.tokens import cell_size
+from raysegda.data.training_frames import TrainingFrames
 
 CROP_REDRAWS = 10
-# ImageNet's mean colour, which is zero once normalised.
+# ImageNet's mean colour, which most encoders normalise to zero.
 PAD_COLOUR = (124, 116, 104)
-
 # The values of target_region.
 PADDING, MARGIN, INNER = 0, 1, 2
+# Of the pixels of one class in one frame, crops are centred on at most this many.
+MAX_CENTRES = 512
 
-# Arrays whose first axis is the sample: source, source_label, target, target_region, target_pick.
+# Arrays whose first axis is the sample: source, source_label, source_pick, target, target_region
+# and target_pick. A pick is a crop's row, top, left and flip.
 Batch = dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Window:
-    top: int
-    left: int
-    size: Box
-
-    @classmethod
-    def draw(cls, frame: np.ndarray, size: Box, rng: np.random.Generator) -> "Window":
-        top = rng.integers(max(frame.shape[0] - size[1], 0) + 1)
-        left = rng.integers(max(frame.shape[1] - size[0], 0) + 1)
-        return cls(int(top), int(left), size)
-
-    def view(self, frame: np.ndarray) -> np.ndarray:
-        return frame[self.top : self.top + self.size[1], self.left : self.left + self.size[0]]
-
-    def cut(self, frame: np.ndarray, flip: bool, fill: Any) -> np.ndarray:
-        """Crop, flip, then pad below and to the right."""
-        view = self.view(frame)
-        below, right = self.size[1] - view.shape[0], self.size[0] - view.shape[1]
-        view = cv2.flip(view, 1) if flip else view
-        return cv2.copyMakeBorder(view, 0, below, 0, right, cv2.BORDER_CONSTANT, value=fill)
 
 
 class SamplePlan:
@@ -65,21 +45,26 @@ class SamplePlan:
     ) -> None:
         self.config, self.fingerprints = config, dict(fingerprints or {})
         self.target_weights = None if target_weights is None else np.asarray(target_weights)
-        data = config.data
-        source, target = self.dataset("source"), self.dataset("target")
-        self.source = Frames(source, data.source_size) if source else None
-        self.target = Frames(target, data.target_size) if target else None
-        self._draws_target, self.rare_classes = uses_target(config), None
-        if self.source and config.rare_class.enabled:
-            counts = self.source.dataset.class_pixels_per_image()
-            self.rare_classes = RareClassSampler(counts, config.rare_class)
+        data, self._draws_target = config.data, uses_target(config)
+        self.source = self._frames("source", data.source_size, data.source_images)
+        self.target = self._frames("target", data.target_size, data.target_images)
+        self._centres = lru_cache(4096)(self._find_centres)
+        if self.source:
+            self.class_pixels = self.source.dataset.class_pixels_per_image()[self.source.rows]
+            self._even = EvenClassSampler(self.class_pixels)
+            rare = config.rare_class
+            self._rare = RareClassSampler(self.class_pixels, rare) if rare.enabled else None
 
     def dataset(self, role: str) -> Dataset | None:
-        location, fingerprint = (
-            getattr(self.config.data, role),
-            self.fingerprints.get(f"data.{role}"),
-        )
+        location = getattr(self.config.data, role)
+        fingerprint = self.fingerprints.get(f"data.{role}")
         return Dataset(location, fingerprint=fingerprint) if location else None
+
+    def _frames(self, role: str, box: Box | None, count: int | None) -> TrainingFrames | None:
+        if (dataset := self.dataset(role)) is None:
+            return None
+        rows = training_rows(dataset, count, by_class=role == "source")
+        return TrainingFrames(dataset, box, rows, mapped=self.config.model.frozen_encoder)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A reader process opens the datasets once, however many blocks it is sent."""
@@ -103,21 +88,49 @@ class SamplePlan:
         return sample
 
     def _source(self, frames: Frames, rng: np.random.Generator) -> Batch:
-        row, wanted = int(rng.integers(len(frames))), None
-        if self.rare_classes:
-            row, wanted = self.rare_classes.draw(rng)
+        data, row, wanted = self.config.data, int(rng.integers(len(frames))), None
+        centred = bool(data.oversample) and rng.random() < data.oversample
+        if sampler := self._even if centred else self._rare:
+            row, wanted = sampler.draw(rng)
         flip = rng.random() < 0.5
         label = frames.label(row)
-        enough = self.config.rare_class.min_crop_pixels
-        # Redraws look at the label alone, so the image is decoded once.
-        for _ in range(1 + CROP_REDRAWS):
-            window = self._varied_window(label, rng)
-            if wanted is None or np.count_nonzero(window.view(label) == wanted) > enough:
-                break
+        window = None if centred else self._drawn_window(label, wanted, rng)
+        if window is None:
+            centres = self._centres(row, wanted)
+            window = Window.around(label, data.crop, centres[rng.integers(len(centres))], rng)
+        window = self._aligned(window, label)
         return {
             "source": window.cut(frames.image(row), flip, PAD_COLOUR),
             "source_label": window.cut(label, flip, VOID),
+            "source_pick": np.array([row, window.top, window.left, flip]),
         }
+
+    def _drawn_window(
+        self, label: np.ndarray, wanted: int | None, rng: np.random.Generator
+    ) -> Window | None:
+        """Redraws look at the label alone. None if `wanted` is too small to be hit by chance."""
+        rare = self.config.rare_class
+        for _ in range(1 + CROP_REDRAWS):
+            window = self._varied_window(label, rng)
+            shown = wanted is None or np.count_nonzero(window.view(label) == wanted)
+            if wanted is None or shown > rare.min_crop_pixels:
+                return window
+        # The published rule, which passes over small objects, keeps the last draw.
+        return window if rare.min_pixels else None
+
+    def _find_centres(self, row: int, wanted: int) -> np.ndarray:
+        assert self.source is not None
+        label = self.source.label(row)
+        # A speck may not have survived the resizing.
+        places = np.flatnonzero(label == wanted) if (label == wanted).any() else np.array([0])
+        kept = places[:: -(-len(places) // MAX_CENTRES)]
+        return np.stack(np.unravel_index(kept, label.shape), 1).astype(np.int32)
+
+    def _aligned(self, window: Window, frame: np.ndarray) -> Window:
+        model = self.config.model
+        return (
+            window.on_grid(frame, cell_size(model.token_size)) if model.frozen_encoder else window
+        )
 
     def _varied_window(self, label: np.ndarray, rng: np.random.Generator) -> Window:
         limit = self.config.data.max_class_share
@@ -135,7 +148,7 @@ class SamplePlan:
         # The strong view flips for the student alone.
         flip = rng.random() < 0.5 and not self.config.strong_view.enabled
         frame = frames.image(row)
-        window = Window.draw(frame, self.config.data.teacher_crop, rng)
+        window = self._aligned(Window.draw(frame, self.config.data.teacher_crop, rng), frame)
         return {
             "target": window.cut(frame, flip, PAD_COLOUR),
             "target_region": self._region(frame, window, flip),
@@ -154,12 +167,14 @@ class SamplePlan:
 
     def _region(self, frame: np.ndarray, window: Window, flip: bool) -> np.ndarray:
         settings = self.config.pseudo
+        if not (settings.ignore_margins and any(settings.margins)):
+            inner = np.full(window.view(frame).shape[:2], INNER, np.uint8)
+            return Window(0, 0, window.size).cut(inner, False, PADDING)
         region = np.full(frame.shape[:2], MARGIN, np.uint8)
         area = region if settings.margins_of == "frame" else window.view(region)
-        shares = settings.margins if settings.ignore_margins else [0] * 4
         height, width = area.shape
         top, bottom, left, right = (
-            np.multiply(shares, [height] * 2 + [width] * 2).round().astype(int)
+            np.multiply(settings.margins, [height] * 2 + [width] * 2).round().astype(int)
         )
         area[top : height - bottom, left : width - right] = INNER
         return window.cut(region, flip, PADDING)

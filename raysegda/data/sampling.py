@@ -1,11 +1,42 @@
-"""Rare class sampling (DAFormer): which source image, and which class its crop should show."""
+"""Which images a run trains on, and which source image and class each crop should show."""
 
 import numpy as np
 
 from raysegda.config.schema import RareClassSettings
+from raysegda.data.dataset import Dataset
+
+
+def spread(count: int, among: int) -> np.ndarray:
+    """Up to `count` evenly spaced indices."""
+    return np.unique(np.linspace(0, among - 1, min(count, among)).astype(int))
+
+
+def covering_rows(class_pixels_per_image: np.ndarray, count: int) -> np.ndarray:
+    """Half evenly spaced, and the rest, one by one, where the scarcest classes gain the most."""
+    # Diminishing returns, so that one close-up does not count as many examples.
+    examples = np.sqrt(class_pixels_per_image)
+    chosen = np.zeros(len(examples), bool)
+    chosen[spread(count // 2, len(examples))] = True
+    held = examples[chosen].sum(0) + 1
+    for _ in range(count - chosen.sum()):
+        row = np.where(chosen, -1, np.log1p(examples / held).sum(1)).argmax()
+        chosen[row] = True
+        held += examples[row]
+    return np.flatnonzero(chosen)
+
+
+def training_rows(dataset: Dataset, count: int | None, by_class: bool) -> np.ndarray:
+    """`by_class` reads the labels' counts, so it is never for the target."""
+    if count is None or count >= len(dataset):
+        return np.arange(len(dataset))
+    if by_class:
+        return covering_rows(dataset.class_pixels_per_image(), count)
+    return spread(count, len(dataset))
 
 
 class RareClassSampler:
+    """DAFormer's: the rarer a class, the more often it is drawn."""
+
     def __init__(self, class_pixels_per_image: np.ndarray, settings: RareClassSettings) -> None:
         self.image_count = len(class_pixels_per_image)
         self.uniform_share = settings.uniform_share
@@ -22,3 +53,16 @@ class RareClassSampler:
             return int(rng.integers(self.image_count)), None
         wanted = int(rng.choice(len(self.rows), p=self.probabilities))
         return int(rng.choice(self.rows[wanted])), wanted
+
+
+class EvenClassSampler:
+    """nnU-Net's oversampling: every class that occurs is drawn equally often."""
+
+    def __init__(self, class_pixels_per_image: np.ndarray) -> None:
+        self.classes = np.flatnonzero(class_pixels_per_image.any(0))
+        self.chances = np.sqrt(class_pixels_per_image.T)
+
+    def draw(self, rng: np.random.Generator) -> tuple[int, int]:
+        wanted = int(rng.choice(self.classes))
+        chances = self.chances[wanted]
+        return int(rng.choice(len(chances), p=chances / chances.sum())), wanted

@@ -28,7 +28,7 @@ class Hrda(Segmenter):
     def encoder_input(self, images: Tensor) -> Tensor:
         return self.normalise(resize(images, [side // 2 for side in images.shape[-2:]]))
 
-    def forward(self, images: Tensor) -> Output:
+    def forward(self, images: Tensor, tokens: Tensor | None = None) -> Output:
         images = stretch_to_multiple(images, HRDA_MULTIPLE)
         size = images.shape[-2:]
         output = super().forward(images)
@@ -72,9 +72,3 @@ def _placed(maps: Tensor, window: Window, size: list[int]) -> Tensor:
     """`maps` at `window`, on zeros."""
     rows, columns = window
     return F.pad(maps, (columns.start, size[1] - columns.stop, rows.start, size[0] - rows.stop))
-
-
-def build_network(
-    architecture: Architecture, class_count: int, pretrained: bool | str = False
-) -> Segmenter:
-    return (Hrda if architecture.hrda else Segmenter)(architecture, class_count, pretrained)

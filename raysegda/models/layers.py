@@ -1,6 +1,6 @@
 """Small pieces that several networks share."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any
 
@@ -47,6 +47,15 @@ def dilated_depthwise(maps: Tensor, weight: Tensor, dilation: int) -> Tensor:
     result = F.conv2d(folded.permute(0, 3, 1, 2), weight, padding=1, groups=len(weight))
     unfolded = result.permute(0, 2, 3, 1).reshape(padded.shape)
     return unfolded[:, :height, :width].permute(0, 3, 1, 2)
+
+
+def blocks(module: nn.Module) -> Iterator[nn.Module]:
+    """The innermost repeated units, such as a transformer's or a ResNet's blocks."""
+    for child in module.children():
+        inner = list(blocks(child))
+        listed = isinstance(module, nn.Sequential | nn.ModuleList)
+        is_unit = type(child).__name__.endswith(("Block", "Bottleneck", "Residual"))
+        yield from inner or ([child] if listed and is_unit else [])
 
 
 def recomputed(function: Callable[..., Any], *arguments: Any) -> Any:

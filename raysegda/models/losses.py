@@ -9,39 +9,52 @@ from torch import Tensor
 from raysegda.data.images import VOID
 from raysegda.models.layers import resize
 
+MIN_SHARE = 1e-3  # bounds the weight of a class that hardly occurs
+
 
 @dataclass(frozen=True)
 class Criterion:
+    """Cross-entropy (Eq. 1 and 4) as a mean over all pixels, void ones too, as in DAFormer."""
+
     corners: bool = False  # as logits are upsampled to the labels
     class_weights: Tensor | None = None
     dice: float = 0.0  # the weight of the Dice loss
 
     def __call__(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        """Eq. 1 and 4 as a mean over all pixels, void ones included, as in DAFormer."""
         # The loss wants classes outermost, and the copy is cheapest before upsampling.
-        log_p = resize(logits.contiguous(), labels.shape[-2:], self.corners).log_softmax(1)
-        each = F.nll_loss(log_p, labels, self.class_weights, ignore_index=VOID, reduction="none")
-        loss = (each * weights).mean()
-        if not self.dice:
-            return loss
-        return loss + self.dice * weights.mean() * dice_loss(log_p.exp(), labels, weights)
+        upsampled = resize(logits.contiguous(), labels.shape[-2:], self.corners)
+        if self.dice or self.class_weights is not None:
+            return self.on_shares(upsampled, class_shares(labels, weights, upsampled))
+        each = F.cross_entropy(upsampled, labels, ignore_index=VOID, reduction="none")
+        return (each * weights).mean()
 
-    def on_cells(self, logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-        """Cross-entropy of coarse logits with the classes' shares of the pixels under each."""
-        _, count, height, width = logits.shape
-        shares = F.adaptive_avg_pool2d(one_hot(labels, weights, count), (height, width))
-        return F.cross_entropy(logits, shares, self.class_weights)
-
-
-def one_hot(labels: Tensor, weights: Tensor, class_count: int) -> Tensor:
-    """N×K×H×W, with each pixel's weight at its class. Void has none."""
-    classes = torch.arange(class_count, device=labels.device)[:, None, None]
-    return (labels[:, None] == classes) * weights[:, None]
+    def on_shares(self, logits: Tensor, shares: Tensor) -> Tensor:
+        log_p = logits.log_softmax(1)
+        by_class = -(shares * log_p).mean((0, 2, 3))
+        loss = (by_class if self.class_weights is None else by_class * self.class_weights).sum()
+        return loss + self.dice * dice_loss(log_p.exp(), shares) if self.dice else loss
 
 
-def dice_loss(probabilities: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    """One minus the classes' mean soft Dice, over the whole group, as in nnU-Net."""
-    truth = one_hot(labels, weights, probabilities.shape[1])
-    counted = truth.sum(1, keepdim=True)
-    overlap, size = (probabilities * truth).sum((0, 2, 3)), (probabilities * counted + truth)
-    return 1 - ((2 * overlap + 1) / (size.sum((0, 2, 3)) + 1)).mean()
+def class_weights(pixels: Tensor, balance: float) -> Tensor:
+    """Each class's share to the power of -`balance`, scaled so that the mean pixel weighs 1."""
+    shares = pixels / pixels.sum()
+    weights = (shares + MIN_SHARE) ** -balance
+    return (weights / (weights @ shares)).float()
+
+
+def class_shares(labels: Tensor, weights: Tensor, logits: Tensor) -> Tensor:
+    """Like `logits`: each class's share of the pixels under a cell, by their weights."""
+    _, count, height, width = logits.shape
+    classes = torch.arange(count, device=labels.device)[:, None, None]
+    shares = (labels[:, None] == classes) * weights[:, None].float()
+    if shares.shape == logits.shape:
+        return shares
+    return F.adaptive_avg_pool2d(shares, (height, width))
+
+
+def dice_loss(probabilities: Tensor, shares: Tensor) -> Tensor:
+    """One minus the classes' mean soft Dice over the group (nnU-Net), times the mean weight."""
+    weights = shares.sum(1, keepdim=True)
+    overlap = (probabilities * shares).sum((0, 2, 3))
+    size = (probabilities * weights + shares).sum((0, 2, 3))
+    return weights.mean() * (1 - (2 * overlap + 1) / (size + 1)).mean()

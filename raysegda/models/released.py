@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from raysegda.config.benchmarks import CITYSCAPES_CLASSES, NOT_IN_SYNTHIA
+from raysegda.config.migration import ADDED
 from raysegda.config.schema import Architecture
 from raysegda.errors import InputError
 from raysegda.models.encoders.mit import MIT, in_timm_layout
@@ -111,7 +112,8 @@ def _architecture(tensors: Tensors, dtst: bool) -> Architecture:
     fused = "mlp" if "head.fusion.fuse.bn.bias" in tensors else "daformer"
     projection = tensors.get("head.fusion.project.0.bias")
     return Architecture.model_validate(
-        {
+        ADDED["model"]
+        | {
             "encoder": _encoder_name(_below(tensors, "encoder.network.")),
             "head": "deeplabv2" if branches else fused,
             "width": 256 if projection is None else len(projection),

@@ -4,13 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from raysegda.config.schema import Architecture
-from raysegda.models.encoders import build_encoder
-from raysegda.models.heads import Output, build_head
+from raysegda.models.encoders import Encoder, build_encoder
+from raysegda.models.heads import Head, Output, build_head
 from raysegda.models.layers import channels_last
 from raysegda.models.losses import Criterion
-
-MEAN = (0.485, 0.456, 0.406)
-STD = (0.229, 0.224, 0.225)
 
 
 class Segmenter(nn.Module):
@@ -23,10 +20,16 @@ class Segmenter(nn.Module):
         self, architecture: Architecture, class_count: int, pretrained: bool | str
     ) -> None:
         super().__init__()
-        self.encoder = build_encoder(architecture, pretrained)
-        self.head = build_head(architecture.head, architecture, self.encoder.channels, class_count)
-        self.register_buffer("mean", torch.tensor(MEAN).view(1, 3, 1, 1), persistent=False)
-        self.register_buffer("std", torch.tensor(STD).view(1, 3, 1, 1), persistent=False)
+        self.encoder, self.head = self.build(architecture, class_count, pretrained)
+        for name in ("mean", "std"):
+            values = torch.tensor(getattr(architecture, name)).view(1, 3, 1, 1)
+            self.register_buffer(name, values, persistent=False)
+
+    def build(
+        self, architecture: Architecture, class_count: int, pretrained: bool | str
+    ) -> tuple[Encoder, Head]:
+        encoder = build_encoder(architecture, pretrained)
+        return encoder, build_head(architecture.head, architecture, encoder.channels, class_count)
 
     def normalise(self, images: Tensor) -> Tensor:
         return channels_last((images - self.mean) / self.std)
@@ -35,7 +38,8 @@ class Segmenter(nn.Module):
         """What `Output.features` are computed from."""
         return self.normalise(images)
 
-    def forward(self, images: Tensor) -> Output:
+    def forward(self, images: Tensor, tokens: Tensor | None = None) -> Output:
+        """Only a network with a frozen encoder is given `tokens`."""
         return self.head(self.encoder(self.encoder_input(images)), images)
 
     def loss(self, output: Output, labels: Tensor, weights: Tensor, criterion: Criterion) -> Tensor:

@@ -1,9 +1,10 @@
 """A model as it lies in a file: ours, or one that a paper's authors released."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from raysegda.config.migration import ADDED
 from raysegda.config.schema import Architecture
 from raysegda.config.types import Precision
 from raysegda.data.images import Box
@@ -12,7 +13,7 @@ from raysegda.models.weights import Tensors, read_header, read_tensors, weights_
 from raysegda.storage.cache import fetched
 from raysegda.storage.files import MODEL_FILE, check_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class StoredModel:
     precision: Precision = "auto"
     frozen_norm: bool = False  # its BatchNorm statistics are not those of its training data
     mlflow_run_id: str | None = None  # of the run that trained it
+    # The location, by fingerprint, of each dataset whose labels it has learned from.
+    trained_on: dict[str, str] = field(default_factory=dict)
 
     def write(self, path: Path) -> None:
         fields = set(Architecture.model_fields)
@@ -39,6 +42,7 @@ class StoredModel:
             "precision": self.precision,
             "frozen_norm": self.frozen_norm,
             "mlflow_run_id": self.mlflow_run_id,
+            "trained_on": self.trained_on,
         }
         write_stored(path, self.tensors, header)
 
@@ -62,9 +66,10 @@ def read_own(file: Path) -> StoredModel | None:
         raise InputError(f"{file} is a training checkpoint. Give the run's directory.")
     check_version(header, FORMAT_VERSION, file)
     frame, window = (header[key] and tuple(header[key]) for key in ("frame_size", "window"))
-    architecture = Architecture.model_validate(header["architecture"])
+    architecture = Architecture.model_validate(ADDED["model"] | header["architecture"])
     tensors = read_tensors(file)
     if weights_sha256(tensors) != header["sha256"]:
         raise InputError(f"{file} is damaged: its checksum differs. Restore it from a copy.")
     rest = [header[key] for key in ("unscored", "precision", "frozen_norm", "mlflow_run_id")]
+    rest.append(header.get("trained_on", {}))
     return StoredModel(architecture, tensors, header["classes"], frame, window, *rest)

@@ -26,7 +26,7 @@ class ClassScores(Part):
     def label(self, group: Group) -> Values:
         valid = group.valid[:, None]
         now = (group.probabilities * valid).sum((0, 2, 3)) / valid.sum().clamp(min=1)
-        momentum = self.config.pseudo.score_momentum if group.step else 0
+        momentum = self.config.pseudo.score_momentum if group.age else 0
         group.class_scores = now.lerp(self.scores, momentum)
         self._seen.append(group.class_scores)
         return {}
@@ -50,7 +50,7 @@ class AdaptiveThreshold(Part):
         thresholds = PEAK_SHARE * peaks * (1 - torch.exp(-group.class_scores / RARE_SCORE))
         kept = confidence > thresholds.clamp(min=LOWEST_THRESHOLD).gather(1, labels)
         labels = labels.masked_fill(~kept, VOID).view_as(group.valid)
-        group.pseudo = View("target", group.crop, labels, group.usable.float())
+        group.pseudo = View("target", group.crop, labels, group.usable.float(), group.crop_tokens)
         return {}
 
 

@@ -13,8 +13,8 @@ from raysegda.data.seeding import generator
 from raysegda.parts.base import Context, Part, seed_torch
 
 
-def assemble(context: Context) -> None:
-    """Fill `context.parts`. The names are the parts' keys in checkpoints."""
+def assemble(context: Context) -> set[str]:
+    """Fill `context.parts`, by their keys in checkpoints. Returns those that wait for a teacher."""
     config = context.config
     makers = {part.name: _maker(part) for part in acting(config) if part.code}
     for number, entry in enumerate(config.parts):
@@ -25,6 +25,7 @@ def assemble(context: Context) -> None:
     for name, make in makers.items():
         seed_torch(generator(config.seed, 0, 0, f"init {name}"))
         context.parts[name] = make(context)
+    return {part.name for part in (*acting(config), DIAGNOSTICS) if part.self_trains}
 
 
 def _maker(part: Declaration) -> Callable[[Context], Part]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
@@ -17,7 +19,9 @@ from raysegda.models.heads import Output
 from raysegda.models.layers import resize
 from raysegda.models.precision import autocast
 from raysegda.models.segmenter import Segmenter
+from raysegda.models.tokenised import TokenCache, TokenSegmenter
 from raysegda.models.trained import TrainedModel
+from raysegda.parts.tokens import FrameTokens
 
 Values = dict[str, Tensor]  # losses or diagnostics, by name
 
@@ -32,6 +36,23 @@ class Context:
     dtype: torch.dtype
     plan: SamplePlan  # for frames other than the step's own
     parts: nn.ModuleDict = field(default_factory=nn.ModuleDict)
+    trained_on: dict[str, str] = field(default_factory=dict)  # as in StoredModel
+
+    @cached_property
+    def token_cache(self) -> TokenCache | None:
+        """None unless the encoder is frozen."""
+        frozen = self.config.model.frozen_encoder
+        return TokenCache(cast(TokenSegmenter, self.student), self.dtype) if frozen else None
+
+    @cached_property
+    def tokens(self) -> dict[str, FrameTokens]:
+        """Of the source and the target. Empty unless the encoder is frozen."""
+        cache, roles = self.token_cache, {"source": self.plan.source, "target": self.plan.target}
+        return {role: FrameTokens(cache, f) for role, f in roles.items() if cache and f}
+
+    def crop_tokens(self, role: str, picks: np.ndarray) -> Tensor | None:
+        size = self.config.data.crop if role == "source" else self.config.data.teacher_crop
+        return self.tokens[role].of_crops(picks.tolist(), size) if self.tokens else None
 
     def autocast(self) -> torch.autocast:
         return autocast(self.student.mean.device, self.dtype)
@@ -41,7 +62,17 @@ class Context:
         config = self.config
         window = config.data.crop if config.model.hrda else None
         use = config.data.target_size, window, config.data.unscored, config.train.precision
-        return TrainedModel(network, config.model, self.classes, *use)
+        return TrainedModel(
+            network,
+            config.model,
+            self.classes,
+            *use,
+            trained_on=self.trained_on,
+            tokens_of=self.token_cache,
+        )
+
+    def teacher(self) -> Segmenter:
+        return cast(Segmenter, self.parts["teacher"].network)
 
 
 @dataclass(frozen=True)
@@ -60,6 +91,8 @@ class View:
     images: Tensor  # N×3×H×W, RGB in [0, 1]
     labels: Tensor  # N×H×W int64, 255 where ignored
     weights: Tensor  # N×H×W
+    # A frozen encoder's, N×C×h×w. Without them it runs on `images`, which is far slower.
+    tokens: Tensor | None = None
 
 
 @dataclass
@@ -79,11 +112,14 @@ class Group:
     target: Tensor = field(init=False)
     target_region: Tensor = field(init=False)  # padding, margin or inner
     target_pick: np.ndarray = field(init=False)
+    target_tokens: Tensor | None = None
+    class_bias: Tensor | None = None  # added to the teacher's logits
     teacher_output: Output = field(init=False)
 
     # The target in the student's geometry, which differs only under the strong view's `grid`.
     grid: Tensor | None = None
     crop: Tensor = field(init=False)
+    crop_tokens: Tensor | None = None
     valid: Tensor = field(init=False)  # not padding
     usable: Tensor = field(init=False)  # neither padding nor margin
     probabilities: Tensor = field(init=False)  # the teacher's
@@ -95,6 +131,11 @@ class Group:
     pasted: Tensor = field(init=False)  # pixels of the mixed view that are not the crop's
 
     diagnostics: Values = field(default_factory=dict)
+
+    @property
+    def age(self) -> int:
+        """The steps of self-training before this one. Negative until it begins."""
+        return self.step - self.config.source_steps
 
     def rng(self, purpose: str) -> np.random.Generator:
         return generator(self.config.seed, self.step, self.index, purpose)
@@ -145,7 +186,7 @@ class Part(nn.Module):
     """A piece of a method. The step calls these hooks in the order they are listed.
 
     Parameters that require gradients are optimised at the head's rate, and `state_dict()` goes
-    into every checkpoint.
+    into every checkpoint. `label`, `mix` and `views` wait for `teacher.start`.
     """
 
     # A plugged-in part declares its settings in a subclass, and finds them in `options`.
@@ -161,6 +202,10 @@ class Part(nn.Module):
 
     def prepare(self, group: Group) -> None:
         """Change the group's images before any network sees them."""
+
+    def restyle(self, group: Group, view: View) -> View:
+        """Change the source view for the student's pass alone."""
+        return view
 
     def losses(self, group: Group, view: View, output: Output) -> Values:
         """Further weighted losses on a student pass: the source's first, later the others'."""

@@ -6,6 +6,7 @@ from torch import Tensor
 from raysegda.data.images import VOID
 from raysegda.parts.base import Group, Part, View, on_device
 from raysegda.parts.pixels import histogram
+from raysegda.parts.tokens import blend
 
 LABEL_VALUES = VOID + 1
 
@@ -28,6 +29,7 @@ def paste(group: Group, view: View, donor: View, mask: Tensor) -> View:
         torch.where(mask[:, None], donor.images, view.images),
         torch.where(mask, donor.labels, view.labels),
         torch.where(mask, donor.weights, view.weights),
+        blend(view.tokens, donor.tokens, mask[:, None]),
     )
 
 

@@ -1,5 +1,7 @@
 """Batched colour operations on N×3×H×W images in [0, 1], with one factor per image."""
 
+from collections.abc import Callable, Iterable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -43,3 +45,18 @@ def gaussian_blur(images: Tensor, sigma: Tensor, radius: int) -> Tensor:
         for offset in range(1, len(taps)):
             blurred.addcmul_(taps[offset], padded.narrow(dim, offset, length))
     return blurred
+
+
+def blend_jitter(
+    images: Tensor, amounts: Tensor, order: Iterable[int], strength: float, turns: float
+) -> Tensor:
+    """Torchvision's brightness, contrast, saturation and hue, by `amounts` from -1 to 1."""
+    jitters: tuple[Callable[[Tensor, Tensor], Tensor], ...] = (
+        lambda images, amount: images * (1 + strength * amount),
+        lambda images, amount: images.lerp(grey(images).mean((2, 3), True), -strength * amount),
+        lambda images, amount: images.lerp(grey(images), -strength * amount),
+        lambda images, amount: rotate_hue(images, turns * amount),
+    )
+    for index in order:
+        images = jitters[index](images, amounts[index]).clamp(0, 1)
+    return images

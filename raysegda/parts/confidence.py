@@ -8,5 +8,7 @@ class ConfidenceWeight(Part):
     def label(self, group: Group) -> Values:
         # One weight for the whole group, as in DAFormer's code.
         quality = share(group.confidence > self.config.pseudo.threshold, group.valid)
-        group.pseudo = View("target", group.crop, group.teacher_labels, quality * group.usable)
+        group.pseudo = View(
+            "target", group.crop, group.teacher_labels, quality * group.usable, group.crop_tokens
+        )
         return {}

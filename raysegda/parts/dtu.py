@@ -39,12 +39,13 @@ class DynamicTeacher(Teacher):
         self.register_buffer("picks", torch.zeros(0, groups, batch * 4, dtype=torch.int64))
         self.register_buffer("scores", torch.zeros(0, groups))
         self._plan = context.plan
-        self._images: dict[tuple[int, int], Tensor] = {}
+        # By step and group: the crops as uint8, and their picks.
+        self._images: dict[tuple[int, int], tuple[Tensor, np.ndarray]] = {}
         self._seen: list[tuple[int, np.ndarray, Tensor]] = []
 
     def prepare(self, group: Group) -> None:
         pixels = (255 * group.target).round().byte().permute(0, 2, 3, 1)
-        self._images[group.step, group.index] = pixels
+        self._images[group.step, group.index] = pixels, group.target_pick
 
     def label(self, group: Group) -> Values:
         self._seen.append((group.index, group.target_pick, self._score(group.step, group.index)))
@@ -79,17 +80,19 @@ class DynamicTeacher(Teacher):
         for age, (picks, scores) in enumerate(zip(self.picks, self.scores, strict=True)):
             for index in distributed.shard(len(scores)):
                 if (first_step + age, index) not in self._images:
-                    crops = [self._plan.target_again(p) for p in picks[index].view(-1, 4).tolist()]
-                    pixels = torch.from_numpy(np.stack(crops)).to(gains.device)
-                    self._images[first_step + age, index] = pixels
+                    own = picks[index].view(-1, 4).cpu().numpy()
+                    crops = np.stack([self._plan.target_again(pick) for pick in own.tolist()])
+                    pixels = torch.from_numpy(crops).to(gains.device)
+                    self._images[first_step + age, index] = pixels, own
                 gains += self._score(first_step + age, index) > scores[index]
         return distributed.all_reduce(gains) / self.scores.numel()
 
     @torch.no_grad()
     def _score(self, step: int, index: int) -> Tensor:
-        student = self.context.student
+        student, (crops, picks) = self.context.student, self._images[step, index]
+        tokens = self.context.crop_tokens("target", picks)
         with evaluating(student), self.context.autocast():
-            logits = student(as_images(self._images[step, index])).logits
+            logits = student(as_images(crops), tokens).logits
         pixels = logits.permute(0, 2, 3, 1).flatten(0, 2)
         if self.config.teacher.score == "entropy":
             return certainty(pixels.softmax(1))

@@ -48,7 +48,7 @@ class Prn(Part):
         embedded = self.decoder.embed(target.features)
         with torch.no_grad():
             refined, noise = self.decoder(embedded, target.logits, dropout=False)
-        warming_up = group.step < self.config.warmup_steps
+        warming_up = group.age < self.config.warmup_steps
         if not warming_up:
             self._relabel(group, refined, noise)
 

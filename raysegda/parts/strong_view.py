@@ -8,22 +8,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raysegda.data.plan import INNER, PADDING
+from raysegda.data.tokens import cell_size, grid_of
 from raysegda.parts.base import Group, Part, View, on_device
-from raysegda.parts.colour import gaussian_blur, grey, rotate_hue
+from raysegda.parts.colour import blend_jitter, gaussian_blur, grey
 from raysegda.parts.masking import random_cells
 
 BLUR_SHARE, SIGMA, BLUR_RADIUS = 0.5, (0.1, 2.0), 2
 JITTER_SHARE, STRENGTH, HUE_TURNS = 0.9, 0.5, 0.2
 CUTOUT_SHARE = 0.25
 CELLS_HIGH = 16  # 32 pixels of a 512-pixel crop
-
-# Torchvision's definitions, which the reference uses: each blends with a duller image.
-JITTERS = (
-    lambda images, amount: images * (1 + STRENGTH * amount),
-    lambda images, amount: images.lerp(grey(images).mean((2, 3), True), -STRENGTH * amount),
-    lambda images, amount: images.lerp(grey(images), -STRENGTH * amount),
-    lambda images, amount: rotate_hue(images, HUE_TURNS * amount),
-)
 
 
 class StrongView(Part):
@@ -44,6 +37,12 @@ class StrongView(Part):
         group.grid, group.valid, group.usable = grid, region[:, 0] != PADDING, region[:, 0] == INNER
         crop = F.grid_sample(group.target.contiguous(), grid, "bilinear", "border", False)
         group.crop = torch.where(group.valid[:, None], crop, self.context.student.mean)
+        if group.target_tokens is not None:
+            cells = grid_of((height, width), cell_size(self.config.model.token_size))
+            grid = F.affine_grid(on_device(affine, group.target), [count, 1, *cells], False)
+            group.crop_tokens = F.grid_sample(
+                group.target_tokens, grid, "bilinear", "border", False
+            )
 
     def mix(self, group: Group, view: View) -> View:
         rng = group.rng("strong view colour")
@@ -62,8 +61,7 @@ class StrongView(Part):
         if blur:
             image = gaussian_blur(image, sigma, BLUR_RADIUS)
         if jitter:
-            for index in order:
-                image = JITTERS[index](image, amounts[index]).clamp(0, 1)
+            image = blend_jitter(image, amounts, order, STRENGTH, HUE_TURNS)
         else:
             image = grey(image).expand_as(image)
         return torch.where(hidden, self.context.student.mean, image) if cutout else image

@@ -2,9 +2,10 @@
 
 from raysegda.config.schema import Config
 from raysegda.data.seeding import generator
-from raysegda.models.hrda import build_network
+from raysegda.models.networks import build_network
 from raysegda.models.segmenter import Segmenter
 from raysegda.models.trained import read_model
+from raysegda.models.tuning import limit_training
 from raysegda.models.weights import load_exactly
 from raysegda.parts.base import seed_torch
 from raysegda.storage.paths import locate
@@ -17,6 +18,7 @@ def initial_student(config: Config, class_count: int) -> Segmenter:
     if settings.init:
         tensors = read_model(locate(settings.init)).tensors
         load_exactly(student, tensors, f"model.init ({settings.init})")
+    limit_training(student.encoder.backbone(), settings.tune)
     if settings.frozen_norm:
         student.freeze_norms()
     return student

@@ -19,20 +19,38 @@ class Teacher(Part):
         for copy, original in zip(self.network.modules(), context.student.modules(), strict=True):
             if isinstance(copy, nn.BatchNorm2d):
                 copy.training = original.training
-        self._averaged: list[Tensor] = list(self.network.parameters())
-        self._followed: list[Tensor] = list(context.student.parameters())
+        # A frozen encoder is shared, and has nothing to follow.
+        pairs = zip(self.network.parameters(), context.student.parameters(), strict=True)
+        own = [(copy, original) for copy, original in pairs if copy is not original]
+        self._averaged: list[Tensor] = [copy for copy, _ in own]
+        self._followed: list[Tensor] = [original for _, original in own]
+
+    def begin_phase(self, step: int) -> None:
+        if step == self.config.source_steps:
+            self.network.load_state_dict(self.context.student.state_dict())
 
     @torch.no_grad()
     def label(self, group: Group) -> Values:
-        group.teacher_output = self.network(group.target)
-        group.probabilities = group.to_crop(group.teacher_output.logits).contiguous().softmax(1)
+        images, tokens = group.target, group.target_tokens
+        group.teacher_output = self.network(images, tokens)
+        group.probabilities = self._probabilities(group, group.teacher_output.logits)
+        if self.config.teacher.flip:
+            mirrored = self.network(images.flip(3), None if tokens is None else tokens.flip(3))
+            group.probabilities.lerp_(self._probabilities(group, mirrored.logits.flip(3)), 0.5)
         group.confidence, labels = group.probabilities.max(1)  # Eq. 3
         group.teacher_labels = labels.masked_fill(~group.valid, VOID)
         return {}
 
+    def _probabilities(self, group: Group, logits: Tensor) -> Tensor:
+        if group.class_bias is not None:
+            logits = logits + group.class_bias[:, None, None]
+        return group.to_crop(logits).contiguous().softmax(1)
+
     def after_step(self, step: int) -> Values:
         # Until the cap binds, this is the plain mean of all the students so far.
-        self.follow(min(1 - 1 / (step + 2), self.config.teacher.momentum))
+        self.follow(
+            min(1 - 1 / (step - self.config.source_steps + 2), self.config.teacher.momentum)
+        )
         return {}
 
     @torch.no_grad()
@@ -43,6 +61,6 @@ class Teacher(Part):
 
 class IntervalTeacher(Teacher):
     def after_step(self, step: int) -> Values:
-        if (step + 1) % self.config.teacher.interval == 0:
+        if (step + 1 - self.config.source_steps) % self.config.teacher.interval == 0:
             self.follow(self.config.teacher.gamma)
         return {}

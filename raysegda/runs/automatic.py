@@ -7,11 +7,14 @@ import numpy as np
 
 from raysegda.config import benchmarks
 from raysegda.config.benchmarks import BENCHMARKS
-from raysegda.config.loading import Settings, as_settings, build
+from raysegda.config.loading import Settings, as_settings, build, flatten
+from raysegda.config.migration import ADDED
 from raysegda.config.schema import Architecture, Config
 from raysegda.config.types import AUTO
 from raysegda.data.dataset import Dataset
-from raysegda.data.images import fitted_size
+from raysegda.data.images import Box, fitted_size
+from raysegda.data.tokens import cell_size
+from raysegda.runs import planning
 
 if TYPE_CHECKING:
     from raysegda.models.stored import StoredModel
@@ -23,15 +26,26 @@ DAFORMER = Architecture(
     dilations=[6, 12, 18, 24],
     align_corners=False,
     hrda=False,
+    tune="all",
+    token_size=16,
+    detail_stride=2,
 )
+# The papers' values of the keys that a plan may settle otherwise.
+UNPLANNED: Settings = flatten({k: v for k, v in ADDED.items() if k != "model"}) | {
+    "data.batch": 2,
+    "data.max_class_share": 0.75,
+    "mix.jitter": 0.8,
+    "mix.blur": 0.5,
+}
 # Each optimiser's published rate, and the length of run that it was chosen for.
 PAPER_RATES = {"adamw": (6e-5, 40_000), "sgd": (2.5e-4, 20_000)}
 MAX_LR_BOOST = 8
 HEAD_LR_FACTOR = 10.0
 # DINOv2's features are lost at a rate that suits an ImageNet encoder.
 DINOV2_SLOWDOWN = 12
-# DAFormer's pixel counts, as shares of the GTA frame and the crop that it chose them for.
-RARE_FRAME_SHARE = 3000 / (1914 * 1052)
+# The detail head's rate from random weights, and the share of it that suits a trained one.
+DETAIL_RATES, DETAIL_TUNING = {"adamw": 3e-3, "sgd": 5e-2}, 0.1
+# DAFormer's pixel count, as a share of the crop that it chose it for.
 RARE_CROP_SHARE = 1500 / 512**2
 EVALUATIONS, MIN_EVALUATION_GAP = 10, 250
 TCR_INTERVAL, TCR_PASSES = 4000, 5
@@ -41,17 +55,43 @@ def resolve_automatic(
     config: Config, datasets: dict[str, Dataset], start: "StoredModel | None"
 ) -> Config:
     """`start` is model.init. Each stage may read the ones before it."""
-    model = start.architecture if start else DAFORMER
     # DT-ST freezes ImageNet's statistics. Freezing a source's would fix the shift in place.
-    source_statistics = start is not None and not start.frozen_norm
-    config = _filled(config, {"model.renormalise": source_statistics and not config.source.enabled})
-    config = _filled(config, {f"model.{key}": value for key, value in as_settings(model).items()})
+    source_statistics = start and not start.frozen_norm and start.architecture.tune != "none"
+    renormalise = bool(source_statistics) and not config.source.enabled
+    config = _filled(config, {"model.renormalise": renormalise})
+    config = _filled(config, _model(start.architecture) if start else {})
+    config = _planned(config, datasets, start)
+    config = _filled(config, _model(DAFORMER) | UNPLANNED)
+    if AUTO in (config.model.mean, config.model.std):
+        # Imported late, so that a finished run returns without loading torch.
+        from raysegda.models.encoders import normalisation
+
+        own = normalisation(config.model.encoder, config.model.pretrained)
+        config = _filled(config, {f"model.{key}": values for key, values in own.items()})
     config = _filled(config, _benchmark_sizes(config) if config.data.benchmark else {})
     config = _filled(config, {"data.crop": _crop(config)})
-    config = _filled(config, _frames(config))
+    config = _filled(config, _frames(config, datasets, _paper_frame(config)))
     config = _filled(config, _benchmark_values(config) if config.data.benchmark else {})
     config = _filled(config, {"data.unscored": list(start.unscored) if start else []})
     return _filled(config, _schedule(config) | _from_data(config, datasets))
+
+
+def _planned(config: Config, datasets: dict[str, Dataset], start: "StoredModel | None") -> Config:
+    if planning.wants_detail_head(config):
+        config = _filled(config, {"model.head": "detail"})
+        # A run that has begun keeps its plan, whatever the machine.
+        if any(as_settings(config)[key] == AUTO for key in planning.TOKEN_KEYS):
+            config = _filled(config, planning.plan_tokens(config, datasets, start))
+        classes = start.classes if start else datasets["data.source"].manifest.classes
+        return _filled(config, planning.plan_head(config, len(classes)))
+    if config.plan.minutes is None:
+        return config
+    config = _filled(config, planning.SMALL_CNN)
+    return _filled(config, _frames(config, datasets, planning.SMALL_FRAME))
+
+
+def _model(architecture: Architecture) -> Settings:
+    return {f"model.{key}": value for key, value in as_settings(architecture).items()}
 
 
 def _filled(config: Config, values: Settings) -> Config:
@@ -63,11 +103,21 @@ def _crop(config: Config) -> int:
     return 1024 if config.model.hrda else 512
 
 
-def _frames(config: Config) -> Settings:
+def _paper_frame(config: Config) -> Box:
     """As high as the crop and twice as wide, like DAFormer's Cityscapes."""
     width, height = config.data.crop
-    frame = [max(width, 2 * height), height]
-    return {"data.source_size": frame, "data.target_size": frame}
+    return max(width, 2 * height), height
+
+
+def _frames(config: Config, datasets: dict[str, Dataset], box: Box) -> Settings:
+    source, sizes = datasets.get("data.source"), {}
+    for role in ("source", "target"):
+        # Without a target, the model is still used on images like the source's.
+        dataset = datasets.get(f"data.{role}") or source
+        if getattr(config.data, f"{role}_size") == AUTO:
+            kept = planning.keeping_thin_classes(box, dataset, source) if dataset else box
+            sizes[f"data.{role}_size"] = kept
+    return sizes
 
 
 def _benchmark_sizes(config: Config) -> Settings:
@@ -110,12 +160,17 @@ def _schedule(config: Config) -> Settings:
     slowdown = DINOV2_SLOWDOWN if "dinov2" in config.model.encoder else 1
     # A short run must cover the distance in fewer steps, unless it starts from a trained model.
     boost = 1 if config.model.init else min(max(math.sqrt(paper_steps / steps), 1), MAX_LR_BOOST)
+    rate, factor = rate * boost / slowdown, HEAD_LR_FACTOR * slowdown
+    if config.model.head == "detail":
+        head_rate = DETAIL_RATES[config.optim.kind] * (DETAIL_TUNING if config.model.init else 1)
+        rate = head_rate / HEAD_LR_FACTOR if config.model.frozen_encoder else rate
+        factor = round(head_rate / rate)
     return {
-        "optim.lr": rate * boost / slowdown,
-        "optim.head_lr_factor": HEAD_LR_FACTOR * slowdown,
+        "optim.lr": rate,
+        "optim.head_lr_factor": float(factor),
         "train.groups": config.train.workers,
         "train.evaluate_every": max(steps // EVALUATIONS, MIN_EVALUATION_GAP),
-        "tcr.interval": min(TCR_INTERVAL, -(-steps // TCR_PASSES)),
+        "tcr.interval": min(TCR_INTERVAL, -(-(steps - config.source_steps) // TCR_PASSES)),
     }
 
 
@@ -126,17 +181,18 @@ def _from_data(config: Config, datasets: dict[str, Dataset]) -> Settings:
     if config.strong_view.enabled:
         frame = fitted_size(*_typical_size(datasets["data.target"]), config.data.target_size)
         teacher_crop = (max(frame[0], 32), max(frame[1], 32))
-    native_pixels = math.prod(_typical_size(source)) if source else 0
     return {
         "data.teacher_crop": teacher_crop,
         "rare_class.uniform_share": 0.1,
-        "rare_class.min_pixels": round(RARE_FRAME_SHARE * native_pixels),
+        "rare_class.min_pixels": 0,
         "rare_class.min_crop_pixels": round(RARE_CROP_SHARE * width * height),
         "feature_distance.classes": _small_classes(source) if source else [],
         "pseudo.margins": [0.0] * 4,
         "pseudo.margins_of": "frame",
         "strong_view.scale": [0.75, 1.25],
-        "mic.patch": height // 16,
+        "mic.patch": round(cell_size(config.model.token_size))
+        if config.model.frozen_encoder
+        else height // 16,
         "mic.images": "target",
         "tcr.classes": None,
         "tcr.companions": [],

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from raysegda.config.experiment import Experiment, refuse_differences
 from raysegda.config.loading import validate
+from raysegda.config.migration import upgraded
 from raysegda.config.schema import Config
 from raysegda.storage.files import (
     MODEL_FILE,
@@ -25,7 +26,7 @@ from raysegda.storage.files import (
 )
 from raysegda.storage.provenance import code_version
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_FILE, SWEEP_FILE, RESULT_FILE = "run.json", "sweep.json", "result.json"
 
 Status = Literal["pending", "unfinished", "finished", "stopped", "failed"]
@@ -127,6 +128,7 @@ class RunDirectory:
             "classes": experiment.classes,
             "fingerprints": experiment.fingerprints,
             "init_run_id": experiment.init_run_id,
+            "automatic": experiment.automatic,
             "seen_val": experiment.seen_val,
             "mlflow_run_id": mlflow_run_id,
         }
@@ -145,13 +147,14 @@ class RunDirectory:
 
     def experiment(self) -> Experiment:
         content = self._content()
-        config = validate(Config, content["config"], str(self._run))
+        config = validate(Config, upgraded(content["config"]), str(self._run))
         return Experiment(
             config,
             content["classes"],
             content["fingerprints"],
             content["init_run_id"],
             content.get("seen_val", 0),
+            content.get("automatic"),
         )
 
     def mlflow_run_id(self) -> str | None:

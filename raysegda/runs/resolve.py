@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from raysegda.config.benchmarks import BENCHMARKS
-from raysegda.config.experiment import Experiment
+from raysegda.config.experiment import OPERATIONAL_KEYS, Experiment
 from raysegda.config.loading import Settings, as_settings, build
 from raysegda.config.parts import uses_target
 from raysegda.config.rules import check_combination
 from raysegda.config.schema import HRDA_MULTIPLE, Config
+from raysegda.config.types import AUTO
 from raysegda.data.dataset import Dataset
 from raysegda.data.overlap import shared_images
 from raysegda.errors import InputError, refuse, suggestion
@@ -25,7 +26,11 @@ if TYPE_CHECKING:
     from raysegda.models.stored import StoredModel
 
 
-def resolve(config: Config) -> Experiment:
+def resolve(config: Config, earlier: Experiment | None = None) -> Experiment:
+    """`earlier` is what the run began as. It keeps the values that `auto` stood for then."""
+    automatic: list[str] | None = [k for k, value in as_settings(config).items() if value == AUTO]
+    if earlier:
+        config, automatic = _continuing(config, earlier), earlier.automatic
     check_combination(config)
     datasets = open_datasets(config)
     files: Settings = dict.fromkeys(["data.source", "data.target", "data.val"])
@@ -41,7 +46,7 @@ def resolve(config: Config) -> Experiment:
     if config.model.init:
         files["model.init"] = str(locate(config.model.init))
         with _naming("model.init"):
-            start, fingerprints["model.init"] = _describe(locate(files["model.init"]))
+            start, fingerprints["model.init"] = describe_model(locate(files["model.init"]))
         classes, owner = start.classes, "model.init"
     else:
         classes, owner = datasets["data.source"].manifest.classes, "data.source"
@@ -53,7 +58,22 @@ def resolve(config: Config) -> Experiment:
     _check_against_data(resolved, classes, datasets.get("data.source"))
     source, val = datasets.get("data.source"), datasets.get("data.val")
     seen = len(shared_images(val, source)) if source and val else 0
-    return Experiment(resolved, classes, fingerprints, start.mlflow_run_id if start else None, seen)
+    return Experiment(
+        resolved, classes, fingerprints, start.mlflow_run_id if start else None, seen, automatic
+    )
+
+
+def _continuing(config: Config, earlier: Experiment) -> Config:
+    settings, saved = as_settings(config), as_settings(earlier.config)
+    kept = saved.keys() if earlier.automatic is None else set(earlier.automatic)
+    if earlier.automatic is not None and saved["plan.minutes"] != settings["plan.minutes"]:
+        kept = set()
+    # The global batch stays, whatever the number of workers.
+    kept = (kept - {*OPERATIONAL_KEYS, "train.precision"}) | {"train.groups"}
+    settings |= {key: saved[key] for key in kept if settings[key] == AUTO}
+    if earlier.automatic is None and not uses_target(earlier.config):
+        settings["data.target"] = None  # Format 1 passed over a target that it did not train on.
+    return build(Config, settings)
 
 
 @contextmanager
@@ -82,7 +102,7 @@ def open_datasets(config: Config) -> dict[str, Dataset]:
     return datasets
 
 
-def _describe(model: Path) -> tuple["StoredModel", str]:
+def describe_model(model: Path) -> tuple["StoredModel", str]:
     """The model without its tensors, and their hash."""
     # Imported late, so that bad data is reported without loading torch.
     from raysegda.models.stored import model_file

@@ -1,6 +1,8 @@
 """Settling and checking a run on the driver, before Ray starts."""
 
+import sys
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from raysegda.config.experiment import Experiment
@@ -9,6 +11,7 @@ from raysegda.config.schema import Config
 from raysegda.config.types import AUTO
 from raysegda.runs.directory import RunDirectory
 from raysegda.runs.resolve import resolve
+from raysegda.runs.summary import summary
 from raysegda.storage.files import MLFLOW_SCHEMES, copy_file
 from raysegda.tracking.registry import local_model
 
@@ -25,13 +28,22 @@ def experiment_for(config: Config, run: RunDirectory, out: Path) -> Experiment:
                 copy_file(init, shared)
             init = shared
         settings["model.init"] = str(init)
-    if config.train.groups == AUTO and run.has_begun():
-        # A resumed run keeps its global batch, whatever the number of workers.
-        settings["train.groups"] = run.experiment().config.train.groups
-    config = build(Config, settings)
-    experiment = resolve(config)
+    earlier = run.experiment() if run.has_begun() else None
+    if not earlier and config.plan.minutes and (first := _first_of_format_1(out)):
+        # `laptop` stood for this encoder then, and the sweep's further trials must match.
+        settings["model.encoder"] = (
+            first.config.model.encoder if config.model.encoder == AUTO else config.model.encoder
+        )
+    experiment = resolve(build(Config, settings), earlier)
     run.check(experiment)
     return experiment
+
+
+@lru_cache(maxsize=1)
+def _first_of_format_1(out: Path) -> Experiment | None:
+    runs = (RunDirectory(path) for path in sorted((out / "trials").glob("*")))
+    first = next((run.experiment() for run in runs if run.has_begun()), None)
+    return first if first and first.automatic is None else None
 
 
 def check_inputs(experiments: Sequence[Experiment]) -> None:
@@ -40,3 +52,5 @@ def check_inputs(experiments: Sequence[Experiment]) -> None:
         from raysegda.runs import preflight
 
         preflight.check_inputs(experiments)
+        lines = [line for experiment in experiments for line in summary(experiment)]
+        print(*dict.fromkeys(lines), sep="\n", end="\n" * bool(lines), file=sys.stderr)

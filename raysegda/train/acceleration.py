@@ -11,16 +11,8 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 from raysegda.config.schema import Config
+from raysegda.models.layers import blocks
 from raysegda.models.segmenter import Segmenter
-
-
-def blocks(module: nn.Module) -> Iterator[nn.Module]:
-    """The innermost repeated units, such as a transformer's or a ResNet's blocks."""
-    for child in module.children():
-        inner = list(blocks(child))
-        listed = isinstance(module, nn.Sequential | nn.ModuleList)
-        is_unit = type(child).__name__.endswith(("Block", "Bottleneck", "Residual"))
-        yield from inner or ([child] if listed and is_unit else [])
 
 
 def recompute_activations(student: Segmenter) -> None:

@@ -7,17 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from raysegda.config.criteria import metric_of
 from raysegda.data.frames import Frames
 from raysegda.data.images import fit_image
-from raysegda.data.metrics import confusion_matrix
+from raysegda.data.metrics import class_iou, confusion_matrix
 from raysegda.data.plan import SamplePlan
+from raysegda.data.sampling import spread
 from raysegda.data.seeding import generator
-from raysegda.data.sheets import spread_rows
 from raysegda.models import distributed
 from raysegda.models.trained import TrainedModel
 from raysegda.models.upsampling import upsampled_argmax
 from raysegda.parts.base import evaluating
 from raysegda.parts.dtu import SND_PIXELS, neighbourhood_density
+from raysegda.runs.caveats import PREDICTED_SHARE
 
 IMAGES = 32
 SECOND_VIEW_SCALE = 0.75
@@ -35,7 +37,7 @@ class Reading:
     agreement: np.ndarray  # the confusion between two views' labels
 
 
-def label_free_scores(model: TrainedModel, plan: SamplePlan) -> dict[str, float]:
+def label_free_metrics(model: TrainedModel, plan: SamplePlan) -> dict[str, float]:
     """The same images and draws for every run, so that runs compare. Workers share them out."""
     if plan.target is None:
         return {}
@@ -46,32 +48,35 @@ def label_free_scores(model: TrainedModel, plan: SamplePlan) -> dict[str, float]
         if plan.source:
             matrices = [_on_source(model, plan.source, row) for row in _my_rows(plan.source)]
             source = np.sum(distributed.gather(matrices), axis=0)
-    return scores_of(readings, source)
+    scores = {metric_of(name): score for name, score in scores_of(readings, source).items()}
+    pixels = np.sum([reading.agreement for reading in readings], axis=(0, 2))
+    shares = zip(model.classes, (pixels / pixels.sum()).tolist(), strict=True)
+    return scores | {PREDICTED_SHARE + name: share for name, share in shares}
 
 
 def scores_of(readings: list[Reading], source: np.ndarray | None) -> dict[str, float]:
     """Each from 0 to 100. A collapsed model gets 0, and a lost class lowers every score."""
     agreement = np.sum([reading.agreement for reading in readings], axis=0)
     used = agreement.sum(1) > USED_SHARE * agreement.sum()
-    spread = float(_entropy(torch.from_numpy(np.mean([r.mean for r in readings], axis=0))))
-    information = spread - float(np.mean([reading.entropy for reading in readings]))
+    variety = float(_entropy(torch.from_numpy(np.mean([r.mean for r in readings], axis=0))))
+    information = variety - float(np.mean([reading.entropy for reading in readings]))
     scores = {
-        "consistency": (_iou(agreement) * used).mean(),
+        "consistency": (class_iou(agreement, 0) * used).mean(),
         "information": used.mean() * information / math.log(len(used)),
         "snd": used.mean() * np.mean([r.density for r in readings]) / math.log(SND_PIXELS),
     }
     combined = [scores["consistency"]]
     if source is not None:
-        combined.append(_iou(source)[source.sum(1) > 0].mean() if source.any() else 0.0)
+        combined.append(class_iou(source, 0)[source.sum(1) > 0].mean() if source.any() else 0.0)
         scores["source"] = used.mean() * combined[-1]
     scores["combined"] = math.prod(combined) ** (1 / len(combined))
     # One class everywhere, or the same guess everywhere, is perfectly consistent and dense.
-    sound = used.sum() > 1 and information > MIN_INFORMATION * spread
+    sound = used.sum() > 1 and information > MIN_INFORMATION * variety
     return {name: float(100 * value) if sound else 0.0 for name, value in scores.items()}
 
 
 def _my_rows(frames: Frames) -> list[int]:
-    rows = spread_rows(frames.dataset, IMAGES)
+    rows = spread(IMAGES, len(frames)).tolist()
     return [rows[index] for index in distributed.shard(len(rows))]
 
 
@@ -103,7 +108,3 @@ def _labels(model: TrainedModel, logits: Tensor, frame: np.ndarray) -> np.ndarra
 
 def _entropy(probabilities: Tensor) -> Tensor:
     return torch.special.entr(probabilities).sum(-1)
-
-
-def _iou(matrix: np.ndarray) -> np.ndarray:
-    return matrix.diagonal() / (matrix.sum(0) + matrix.sum(1) - matrix.diagonal()).clip(min=1)

@@ -1,25 +1,29 @@
 """The one training step that every method shares."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import cast
 
 import torch
 from torch import nn
 
+from raysegda.config.parts import uses_target
 from raysegda.config.schema import Config
 from raysegda.data.plan import INNER, PADDING, Batch, SamplePlan
 from raysegda.models import distributed
 from raysegda.models.allocator import keep_freed_memory
 from raysegda.models.heads import Output
 from raysegda.models.layers import as_images
-from raysegda.models.losses import Criterion
+from raysegda.models.losses import Criterion, class_weights
 from raysegda.models.precision import compute_dtype
 from raysegda.models.segmenter import Segmenter
 from raysegda.models.trained import TrainedModel, place
 from raysegda.parts.assembly import assemble
-from raysegda.parts.base import Context, Group, Part, Values, View
+from raysegda.parts.base import Context, Group, Part, Phase, Values, View
 from raysegda.parts.student import initial_student
+from raysegda.runs.resolve import describe_model
+from raysegda.storage.paths import locate
 from raysegda.train.acceleration import (
     compile_network,
     recompute_activations,
@@ -48,17 +52,32 @@ class Learner(nn.Module):
         plan = SamplePlan(config, fingerprints)
         if config.model.renormalise:
             renormalise(self.student, plan)
-        self.context = Context(config, classes, self.student, dtype, plan)
-        assemble(self.context)
+        trained_on = (
+            describe_model(locate(config.model.init))[0].trained_on if config.model.init else {}
+        )
+        if plan.source:
+            source = plan.source.dataset
+            trained_on = trained_on | {source.manifest.fingerprint: source.location}
+        self.context = Context(config, classes, self.student, dtype, plan, trained_on=trained_on)
+        self._waiting = assemble(self.context)
         self.parts = self.context.parts
         place(self, device)
         self.optimiser = build_optimiser(config, self.student.encoder.backbone(), self)
+        self._trained = [p for p in self.parameters() if p.requires_grad]
         # fp16 has too little range for small gradients, so its losses are scaled up.
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self._accelerate()
-        self.criterion = Criterion(config.model.align_corners)
+        self.criterion = Criterion(config.model.align_corners, None, config.loss.dice)
+        # Pseudo-labels get no class weights, which would widen a small class in every round.
+        self.source_criterion = replace(self.criterion, class_weights=self._class_weights())
         self.groups = distributed.shard(config.train.groups)
         self.last_group: Group | None = None
+
+    def _class_weights(self) -> torch.Tensor | None:
+        plan, balance = self.context.plan, self.config.loss.balance
+        if not (plan.source and balance):
+            return None
+        return class_weights(torch.tensor(plan.class_pixels.sum(0)), balance).to(self.device)
 
     def _accelerate(self) -> None:
         train = self.config.train
@@ -72,23 +91,33 @@ class Learner(nn.Module):
         if train.compile:
             networks = [m for m in self.modules() if isinstance(m, Segmenter)]
             pieces = [piece for network in networks for piece in network.children()]
+            pieces = [piece for piece in pieces if not getattr(piece, "frozen", False)]
             pieces += [piece for part in self.each_part() for piece in part.fixed_networks()]
             for piece in pieces:
                 compile_network(piece, graphs=train.compile == "graphs")
 
-    def each_part(self) -> Iterator[Part]:
-        return cast(Iterator[Part], iter(self.parts.values()))
+    def each_part(self, step: int | None = None) -> list[Part]:
+        """With `step`, those that have begun to act."""
+        early = step is not None and step < self.config.source_steps
+        parts = cast(Iterable[tuple[str, Part]], self.parts.items())
+        return [part for name, part in parts if not (early and name in self._waiting)]
 
-    def model(self) -> TrainedModel:
-        """The run's result."""
-        teacher = self.config.teacher.is_result
-        network = cast(Segmenter, self.parts["teacher"].network) if teacher else self.student
+    def model(self, done: int | None = None) -> TrainedModel:
+        """The run's result after `done` steps. A teacher that still waits has learned nothing."""
+        waiting = done is not None and 0 < done <= self.config.source_steps
+        teacher = self.config.teacher.is_result and not waiting
+        network = self.context.teacher() if teacher else self.student
         return self.context.as_model(network)
 
     def begin_phase(self, step: int) -> tuple[range, SamplePlan]:
         """The steps from `step` that share one way of drawing target images, and their plan."""
-        with uncompiled(self.config):
-            phases = [phase for part in self.each_part() if (phase := part.begin_phase(step))]
+        config, start = self.config, self.config.source_steps
+        with uncompiled(config):
+            for role, tokens in self.context.tokens.items():
+                if role == "source" or uses_target(config):
+                    tokens.compute()
+            phases = [Phase(start)] if step < start else []
+            phases += [phase for part in self.each_part(step) if (phase := part.begin_phase(step))]
         end = min([self.config.train.steps, *(phase.end for phase in phases)])
         weights = next((phase.target_weights for phase in phases if phase.target_weights), None)
         return range(step, end), SamplePlan(self.config, self.context.plan.fingerprints, weights)
@@ -104,12 +133,12 @@ class Learner(nn.Module):
             self._learn_from(group)
             for name, value in group.diagnostics.items():
                 values[name] = values.get(name, 0) + value / self.config.train.groups
-        distributed.all_reduce_each([p.grad for p in self.parameters() if p.grad is not None])
+        distributed.all_reduce_each([p.grad for p in self._trained if p.grad is not None])
         for parameters in self.optimiser.param_groups:
             parameters["lr"] = parameters["factor"] * learning_rate(self.config, step)
         self.scaler.step(self.optimiser)
         self.scaler.update()
-        for part in self.each_part():
+        for part in self.each_part(step):
             values |= {k: v / distributed.world_size() for k, v in part.after_step(step).items()}
         return values
 
@@ -124,40 +153,48 @@ class Learner(nn.Module):
             labels = take("source_label").long()
             weights = torch.ones((), device=self.device).expand_as(labels)
             group.source = View("source", as_images(take("source")), labels, weights)
+            group.source.tokens = self.context.crop_tokens("source", batch["source_pick"][members])
         if "target" in batch:
             group.target = group.crop = as_images(take("target"))
             group.target_region = region = take("target_region")
             group.valid, group.usable = region != PADDING, region == INNER
             group.target_pick = batch["target_pick"][members]
+            if group.age >= 0:
+                tokens = self.context.crop_tokens("target", group.target_pick)
+                group.target_tokens = group.crop_tokens = tokens
         return group
 
     def _learn_from(self, group: Group) -> None:
         """Each pass is backpropagated at once, so only one pass's activations are ever held."""
-        for part in self.each_part():
+        parts = self.each_part(group.step)
+        for part in parts:
             part.prepare(group)
         if self.config.source.enabled:
-            group.source_output = self._student_pass(group, group.source)
+            view = group.source
+            for part in parts:
+                view = part.restyle(group, view)
+            group.source_output = self._student_pass(group, view, self.source_criterion)
+        if group.age < 0:
+            return
         if self.config.teacher.enabled:
-            for part in self.each_part():
+            for part in parts:
                 with self.context.autocast():
                     losses = part.label(group)
                 self._backward(group, losses)
             view, group.pasted = group.pseudo, torch.zeros_like(group.valid)
-            for part in self.each_part():
+            for part in parts:
                 view = part.mix(group, view)
-            self._student_pass(group, view)
-        for part in self.each_part():
+            self._student_pass(group, view, self.criterion)
+        for part in parts:
             for view in part.views(group):
-                self._student_pass(group, view)
+                self._student_pass(group, view, self.criterion)
 
-    def _student_pass(self, group: Group, view: View) -> Output:
+    def _student_pass(self, group: Group, view: View, criterion: Criterion) -> Output:
         group.seed_torch(f"student {view.name}")
         with self.context.autocast():
-            output = self.student(view.images)
-            losses = {
-                view.name: self.student.loss(output, view.labels, view.weights, self.criterion)
-            }
-            for part in self.each_part():
+            output = self.student(view.images, view.tokens)
+            losses = {view.name: self.student.loss(output, view.labels, view.weights, criterion)}
+            for part in self.each_part(group.step):
                 losses |= part.losses(group, view, output)
         self._backward(group, losses)
         return output.detach()

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from raysegda.config.criteria import metric_of
 from raysegda.data.metrics import Scores
 from raysegda.data.plan import Batch, SamplePlan
 from raysegda.models import distributed
+from raysegda.models.tuning import plain_weights
 from raysegda.models.weights import weights_sha256
 from raysegda.runs.directory import Record, RunDirectory
 from raysegda.train.acceleration import uncompiled
-from raysegda.train.checkpoint import restore_checkpoint, save_checkpoint
+from raysegda.train.checkpoint import Due, restore_checkpoint, save_checkpoint
 from raysegda.train.evaluation import evaluate
-from raysegda.train.label_free import label_free_scores
+from raysegda.train.label_free import label_free_metrics
 from raysegda.train.learner import Learner
 from raysegda.train.meter import Meter
 from raysegda.train.optimiser import learning_rate
@@ -56,12 +56,19 @@ class Loop:
         """
         end = self.config.train.steps
         until = end if until is None else until
-        start = restore_checkpoint(self.learner, self.run)
+        # A source-free run is scored before its first step too, to show what the steps add.
+        first = Due(0, {"lr": 0.0}, evaluated=not self.config.source.enabled)
+        due = restore_checkpoint(self.learner, self.run) or first
+        start, recorded = due.step, {record.step for record in self.run.records()}
         # Every worker has chosen its checkpoint before a damaged one is removed.
         distributed.gather([start])
         if self.writes:
             self.run.rewind(start)
             self.run.note_progress(start, None)
+        if start not in recorded and (start or due.evaluated):
+            self._record(due)
+            if due.evaluated and 0 < start < until and not proceed(start):
+                return
         for step, batch in self._batches(start, until):
             self.meter.add(step, self.learner.step(step, batch))
             if self.throughput.tick() and self.writes:
@@ -96,22 +103,27 @@ class Loop:
         metrics = self.meter.flush() | {"lr": learning_rate(self.config, done - 1)}
         if evaluated or saved:
             distributed.synchronise_norms(self.learner)
-        if evaluated:
+        # Before the evaluation, so that one which fails loses no steps.
+        if saved and self.writes:
+            with self.throughput.spending("saving"):
+                save_checkpoint(self.learner, Due(done, metrics, evaluated), self.run)
+                self.run.drop_checkpoints(keep=2)
+        self._record(Due(done, metrics, evaluated))
+
+    def _record(self, due: Due) -> None:
+        metrics = due.metrics
+        if due.evaluated:
             with self.throughput.spending("evaluation"), uncompiled(self.config):
-                metrics |= self._evaluate(done)
+                metrics = metrics | self._evaluate(due.step)
         if self.writes:
             with self.throughput.spending("saving"):
-                self.run.append(Record(done, time.time(), metrics | self.throughput.metrics()))
-                if saved:
-                    save_checkpoint(self.learner, done, self.run)
-                    self.run.drop_checkpoints(keep=2)
+                self.run.append(Record(due.step, time.time(), metrics | self.throughput.metrics()))
 
     def _evaluate(self, done: int) -> dict[str, float]:
-        if self.writes and self.config.teacher.enabled and self.learner.last_group:
+        if self.writes and self.learner.last_group and hasattr(self.learner.last_group, "pseudo"):
             save_panel(self.run.panels / f"step-{done:09d}.png", self.learner.last_group)
-        model = self.learner.model()
-        free = label_free_scores(model, self.learner.context.plan)
-        metrics = {metric_of(criterion): score for criterion, score in free.items()}
+        model = self.learner.model(done)
+        metrics = label_free_metrics(model, self.learner.context.plan)
         if self.val is None:
             return metrics
         if done < self.config.train.steps:
@@ -123,7 +135,7 @@ class Loop:
         means |= scores.subsets if self.config.data.unscored or means else {}
         metrics |= {f"val/miou_{name}": value for name, value in means.items()}
         metrics |= {f"val/iou/{name}": v for name, v in scores.iou.items() if v is not None}
-        return metrics | {"val/miou": scores.miou}
+        return metrics | {"val/miou": scores.miou, "val/dice": scores.main_dice}
 
     def _finish(self) -> None:
         model = self.learner.model()
@@ -139,5 +151,5 @@ class Loop:
         self.run.drop_checkpoints(keep=1)
         miou, iou = (scores.miou, scores.iou) if scores else (None, None)
         self.run.finish(
-            self.config.train.steps, miou, iou, weights_sha256(model.network.state_dict())
+            self.config.train.steps, miou, iou, weights_sha256(plain_weights(model.network))
         )

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from raysegda.data.plan import Batch
 
-# Which frame each target crop came from. Only the host reads it.
-HOST_KEY = "target_pick"
+# Where each crop came from. Only the host reads that.
+HOST_KEYS = {"source_pick", "target_pick"}
 
 
 def as_tensor(array: Any, device: torch.device) -> Tensor:
@@ -27,7 +27,7 @@ def overlapped(batches: Iterable[Batch], device: torch.device) -> Iterator[dict[
     def start(batch: Batch) -> tuple[dict[str, Any], torch.cuda.Event]:
         moved: dict[str, Any] = dict(batch)
         with torch.cuda.stream(side):
-            for key in batch.keys() - {HOST_KEY}:
+            for key in batch.keys() - HOST_KEYS:
                 moved[key] = torch.from_numpy(batch[key]).pin_memory().to(device, non_blocking=True)
                 moved[key].record_stream(main)
         return moved, side.record_event()

@@ -1,6 +1,6 @@
-# The strongest model that a CPU trains in half an hour. Goes after a method, on any dataset.
+# Trains all of DINOv2-S on a CPU, in about half an hour. Goes after a method, on any dataset.
 base: laptop
-model.encoder: dinov2_small
+model: {encoder: dinov2_small, head: mlp, tune: all}
 data.crop: 224
 data.source_size: [720, 360]
 data.target_size: [720, 360]

@@ -1,11 +1,8 @@
-# A small model and small crops for a CPU. Goes after a method, on any dataset.
-model.encoder: resnet18.a1_in1k
-model.head: mlp
-model.width: 64
-data.crop: 192
-data.batch: 2
-data.source_size: [576, 288]
-data.target_size: [576, 288]
+# Sized for a CPU: a frozen DINOv2 with a light head, and the rest planned from the data.
+# Goes after a method, on any dataset.
+plan.minutes: 5
+model: {encoder: auto, head: auto, width: auto}
+data: {crop: auto, batch: auto, source_size: auto, target_size: auto}
 train.steps: 1000
 train.checkpoint_every: 250
 train.evaluate_every: auto

@@ -4,6 +4,7 @@ source.enabled: true
 teacher: {enabled: false, update: ema, is_result: false}
 rare_class.enabled: false
 feature_distance.weight: 0
+feature_loss.weight: 0
 prn.enabled: false
 contrast.weight: 0
 fourier.enabled: false

@@ -13,12 +13,13 @@ WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 class Encoder(nn.Module):
-    """`forward` maps N×3×H×W ImageNet-normalised images to a list of maps, finest first.
+    """`forward` maps N×3×H×W normalised images to a list of maps, finest first.
 
     `pretrained` is `model.pretrained`: true, false or the path of a file.
     """
 
     channels: list[int]  # of each map
+    patch = 16  # the pixels that it is given for each of the detail head's tokens
 
     def __init__(self, pretrained: bool | str) -> None:
         super().__init__()

@@ -1,6 +1,6 @@
-"""DINOv2 with a multi-scale adapter."""
+"""DINOv2: its tokens alone, or with a multi-scale adapter."""
 
-from typing import cast
+from typing import Any, cast
 
 import timm
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
@@ -16,6 +16,34 @@ DINOV2 = {
 PATCH, STRIDE = 14, 16
 
 
+def _transformer(pretrained: bool | str, name: str) -> VisionTransformer:
+    # Weights that are about to be replaced need no careful start, which takes a second.
+    options: dict[str, Any] = {"weight_init": "skip"} if pretrained else {}
+    network = timm.create_model(DINOV2[name], dynamic_img_size=True, **options)
+    if pretrained:
+        tensors, file = pretrained_tensors(pretrained, f"timm/{DINOV2[name]}")
+        load_exactly(network, checkpoint_filter_fn(tensors, cast(VisionTransformer, network)), file)
+    return cast(VisionTransformer, network)
+
+
+class Dinov2Tokens(Encoder):
+    """The tokens after two thirds of the blocks, which still see texture, and after the last."""
+
+    patch = PATCH
+
+    def __init__(self, pretrained: bool | str, name: str) -> None:
+        super().__init__(pretrained)
+        self.network = _transformer(pretrained, name)
+        depth = len(self.network.blocks)
+        self.layers, self.channels = [2 * depth // 3 - 1, depth - 1], [self.network.embed_dim] * 2
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.network.forward_intermediates(
+            images, self.layers, norm=True, intermediates_only=True
+        )
+        return cast(list[Tensor], maps)
+
+
 class Dinov2Encoder(Encoder):
     """A ViT has one coarse scale. A small convolutional stem supplies strides 4 and 8, each
     joined with an early layer's tokens; two late layers give the coarse maps.
@@ -23,12 +51,7 @@ class Dinov2Encoder(Encoder):
 
     def __init__(self, pretrained: bool | str, name: str) -> None:
         super().__init__(pretrained)
-        self.network = cast(
-            VisionTransformer, timm.create_model(DINOV2[name], dynamic_img_size=True)
-        )
-        if pretrained:
-            tensors, file = pretrained_tensors(pretrained, f"timm/{DINOV2[name]}")
-            load_exactly(self.network, checkpoint_filter_fn(tensors, self.network), file)
+        self.network = _transformer(pretrained, name)
         width, depth = self.network.embed_dim, len(self.network.blocks)
         self.layers = [depth * quarter // 4 - 1 for quarter in (1, 2, 3, 4)]
         fine = width // 8

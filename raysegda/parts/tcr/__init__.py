@@ -1,7 +1,5 @@
 """DT-ST's training-consistency based resampling: paste reliable pixels of the rarer classes."""
 
-from typing import cast
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +7,6 @@ from torch import Tensor
 from raysegda.data.images import VOID
 from raysegda.models import distributed
 from raysegda.models.layers import as_images
-from raysegda.models.segmenter import Segmenter
 from raysegda.parts.base import Context, Group, Part, Phase, Values, View, evaluating
 from raysegda.parts.classmix import paste
 from raysegda.parts.tcr.layout import scatter_objects
@@ -42,13 +39,14 @@ class Tcr(Part):
 
     def begin_phase(self, step: int) -> Phase:
         """Run the reliability pass if it is due."""
-        if step % self.settings.interval == 0:
-            network = cast(Segmenter, self.context.parts["teacher"].network)
+        waited = (step - self.config.source_steps) % self.settings.interval
+        if waited == 0:
+            network = self.context.teacher()
             distributed.synchronise_norms(network)
             with evaluating(network):
                 self._rank(Survey(self._plan, self.context.as_model(network), self.settings))
         weights = self.image_weights.tolist() if self.settings.balance_images else None
-        return Phase(step + self.settings.interval - step % self.settings.interval, weights)
+        return Phase(step + self.settings.interval - waited, weights)
 
     def _rank(self, survey: Survey) -> None:
         findings = survey.run(self.history if len(self.history) else None)
@@ -77,14 +75,19 @@ class Tcr(Part):
         count, height, width = view.labels.shape
         pixels = np.zeros((count, height, width, 3), np.uint8)
         labels = np.full((count, height, width), VOID, np.uint8)
+        tokens = []
         for canvas in zip(pixels, labels, strict=True):
             wanted = int(rng.choice(len(chances), p=chances))
             row = int(rng.choice(np.flatnonzero(self.donors[:, wanted].cpu())))
             donor = self._plan.target_frame(row), self.masks[row]
-            scatter_objects(donor, wanted, self._companions(wanted), canvas, rng)
+            origins = scatter_objects(donor, wanted, self._companions(wanted), canvas, rng)
+            if view.tokens is not None:
+                cells = view.tokens.shape[-2:]
+                tokens.append(self.context.tokens["target"].of_pasted(row, origins, cells))
         pasted_labels = torch.from_numpy(labels).to(view.labels)
         images = as_images(torch.from_numpy(pixels).to(view.labels.device))
         objects = View("donors", images, pasted_labels, torch.ones_like(view.weights))
+        objects.tokens = torch.stack(tokens).to(images) if tokens else None
         return paste(group, view, objects, pasted_labels != VOID)
 
     def _companions(self, wanted: int) -> list[int]:

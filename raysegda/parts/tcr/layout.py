@@ -13,8 +13,12 @@ Layers = tuple[np.ndarray, np.ndarray]  # H×W×3 pixels and H×W labels
 
 def scatter_objects(
     donor: Layers, wanted: int, companions: list[int], canvas: Layers, rng: np.random.Generator
-) -> None:
-    """Copy the donor's objects of class `wanted`, with its companions, onto the canvas."""
+) -> np.ndarray:
+    """Copy the donor's objects of class `wanted`, with its companions, onto the canvas.
+
+    Returns, for each pixel of the canvas, the flat index of the donor's that it shows, or 0.
+    """
+    origins = np.zeros(canvas[1].shape, np.int64)
     members = np.isin(donor[1], [wanted, *companions]).astype(np.uint8)
     _, objects, stats, _ = cv2.connectedComponentsWithStats(members, connectivity=8)
     large = np.flatnonzero(stats[:, cv2.CC_STAT_AREA] >= min(MIN_PIXELS, MIN_SHARE * members.size))
@@ -35,9 +39,12 @@ def scatter_objects(
         rows = top + np.arange(size[0]) * height // size[0]
         columns = left + np.arange(size[1]) * width // size[1]
         inside = objects[np.ix_(rows, columns)] == number
-        for layer, onto in zip(donor, canvas, strict=True):
+        copied = [layer[np.ix_(rows, columns)] for layer in donor]
+        copied.append(rows[:, None] * objects.shape[1] + columns)
+        for layer, onto in zip(copied, (*canvas, origins), strict=True):
             area = onto[corner[0] : corner[0] + size[0], corner[1] : corner[1] + size[1]]
-            area[inside] = layer[np.ix_(rows, columns)][inside]
+            area[inside] = layer[inside]
+    return origins
 
 
 def _free_corner(

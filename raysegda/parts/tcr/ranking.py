@@ -9,6 +9,7 @@ from torch import Tensor
 
 from raysegda.config.schema import TcrSettings
 from raysegda.data.images import VOID, encode_png
+from raysegda.data.metrics import class_iou, confusion_matrix
 from raysegda.data.plan import SamplePlan
 from raysegda.models import distributed
 from raysegda.models.layers import resize
@@ -31,14 +32,6 @@ class Finding:
     present: np.ndarray  # per class
     coarse: bytes  # its labels at the head's resolution
     mask: bytes  # the labels it would donate
-
-
-def class_iou(now: np.ndarray, before: np.ndarray, class_count: int) -> np.ndarray:
-    def count(labels: np.ndarray) -> np.ndarray:
-        return np.bincount(labels.ravel(), minlength=class_count)
-
-    overlap = count(now[now == before])
-    return overlap / np.maximum(count(now) + count(before) - overlap, 1)
 
 
 def choose_donors(reliability: np.ndarray, keep: float) -> np.ndarray:
@@ -85,7 +78,7 @@ class Survey:
             if by_entropy:
                 reliability = _certainty_by_class(logits)
             elif history is not None:
-                reliability = class_iou(coarse, history[row], class_count)
+                reliability = class_iou(confusion_matrix(history[row], coarse, class_count), 0)
             elif floors is not None:
                 labels = labels.masked_fill(_bin(confidence) < floors[labels], VOID)
                 reliability = np.where(self._present(labels), np.inf, 0)

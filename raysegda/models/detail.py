@@ -1,0 +1,96 @@
+"""The detail head: an encoder's tokens say what is there, and the pixels say exactly where."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from raysegda.models.heads import Head, Output
+from raysegda.models.layers import channels_last, resize, stretch_to_multiple
+from raysegda.models.losses import Criterion, class_shares
+
+TOKEN_DROPOUT = 0.2
+COARSE_WEIGHT = 0.5
+# The pixel branch is this many times narrower than the tokens' hidden layer.
+NARROWING = 8
+# Keeps a flat area's noise from being blown up to full contrast.
+MIN_CONTRAST = 0.01
+COLOUR_MIXING, LOG_GAIN, MAX_NOISE = 0.25, 0.4, 0.012
+
+
+def local_contrast(images: Tensor) -> Tensor:
+    """Each pixel against its surroundings. Light, stain and exposure then hardly matter."""
+
+    def around(maps: Tensor, cells: int) -> Tensor:
+        means = F.avg_pool2d(F.avg_pool2d(maps, 4), cells, 1, cells // 2, count_include_pad=False)
+        return resize(means, images.shape[-2:])
+
+    centred = images - around(images, 5)
+    red, green, blue = centred.abs().split(1, 1)
+    return centred / (around(red + green + blue, 9) / 3 + MIN_CONTRAST)
+
+
+def recoloured(images: Tensor) -> Tensor:
+    """Channels mixed at random, with gain and noise. Like dropout, it follows torch's seed."""
+    count, device = len(images), images.device
+    mixing = torch.eye(3, device=device) + COLOUR_MIXING * torch.randn(count, 3, 3, device=device)
+    mixing *= (LOG_GAIN * torch.randn(count, 1, 1, device=device)).exp()
+    pixels = images.permute(0, 2, 3, 1).flatten(1, 2) @ mixing
+    # One plane of noise for all images and channels saves most of the draws.
+    noise = torch.randn(pixels.shape[1], 1, device=device)
+    pixels.addcmul_(noise, MAX_NOISE * torch.rand(count, 1, 3, device=device))
+    return pixels.unflatten(1, images.shape[-2:]).permute(0, 3, 1, 2)
+
+
+def _unit(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
+    """An even kernel keeps a halved map centred. No BatchNorm, whose statistics are a domain's."""
+    convolution = nn.Conv2d(inputs, outputs, 2 + stride, stride, 1)
+    nn.init.kaiming_normal_(convolution.weight)
+    return nn.Sequential(convolution, nn.ReLU(inplace=True))
+
+
+class DetailHead(Head):
+    """An MLP gives coarse logits from the tokens, and a small U-Net on the pixels corrects them."""
+
+    def __init__(self, channels: int, width: int, class_count: int, stride: int) -> None:
+        super().__init__()
+        self.width, self.stride, fine = width, stride, max(width // NARROWING, 4)
+        self.dropout = nn.Dropout2d(TOKEN_DROPOUT)
+        self.embed = nn.Linear(channels, width)
+        self.blend = nn.Conv2d(width, width, 3, padding=1, groups=width, padding_mode="replicate")
+        self.classifier, self.context = nn.Linear(width, class_count), nn.Linear(width, 2 * fine)
+        self.down = nn.ModuleList([_unit(3, fine, 2), _unit(fine, 2 * fine, 2)])
+        self.middle = _unit(2 * fine, 2 * fine)
+        self.lateral, self.up = nn.Linear(2 * fine, fine), _unit(fine, fine)
+        self.correction = nn.Linear(fine, class_count * (2 // stride) ** 2)
+        nn.init.zeros_(self.correction.weight)
+
+    def forward(self, features: list[Tensor], images: Tensor) -> Output:
+        hidden = F.gelu(_pointwise(self.embed, self.dropout(features[0])))
+        hidden = hidden + self.blend(hidden)
+        coarse = _pointwise(self.classifier, hidden).float()
+        with torch.autocast(images.device.type, enabled=False):
+            pixels = channels_last(stretch_to_multiple(images, 4))
+            pixels = local_contrast(recoloured(pixels) if self.training else pixels)
+        half = self.down[0](pixels)
+        quarter = self.down[1](half)
+        context = resize(_pointwise(self.context, hidden), quarter.shape[-2:])
+        quarter = self.middle(quarter + context)
+        half = self.up(half + resize(_pointwise(self.lateral, quarter), half.shape[-2:]))
+        fine = _pointwise(self.correction, half).float()
+        fine = F.pixel_shuffle(fine, 2) if self.stride == 1 else fine
+        return Output(fine + resize(coarse, fine.shape[-2:]), features, hidden, coarse)
+
+    def loss(self, output: Output, labels: Tensor, weights: Tensor, criterion: Criterion) -> Tensor:
+        """At the logits' own resolution. The tokens must be right without the pixels too."""
+        assert output.coarse is not None
+        shares = class_shares(labels, weights, output.logits)
+        coarse = F.adaptive_avg_pool2d(shares, (output.coarse.shape[2], output.coarse.shape[3]))
+        fine = criterion.on_shares(output.logits.contiguous(), shares)
+        return fine + COARSE_WEIGHT * F.cross_entropy(
+            output.coarse, coarse, criterion.class_weights
+        )
+
+
+def _pointwise(layer: nn.Linear, maps: Tensor) -> Tensor:
+    """A 1×1 convolution, but without a kernel that depends on the number of threads."""
+    return layer(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

@@ -1,0 +1,13 @@
+"""The network that an architecture stands for."""
+
+from raysegda.config.schema import Architecture
+from raysegda.models.hrda import Hrda
+from raysegda.models.segmenter import Segmenter
+from raysegda.models.tokenised import TokenSegmenter
+
+
+def build_network(
+    architecture: Architecture, class_count: int, pretrained: bool | str = False
+) -> Segmenter:
+    kind = TokenSegmenter if architecture.head == "detail" else Segmenter
+    return (Hrda if architecture.hrda else kind)(architecture, class_count, pretrained)

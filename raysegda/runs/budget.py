@@ -1,0 +1,85 @@
+"""What a number of minutes buys. It counts work, never a clock, so the same run is planned again.
+
+Costs are in seconds of one core of a 2020 server without bf16.
+"""
+
+import math
+import os
+from dataclasses import dataclass
+
+from raysegda.config.schema import Config
+
+# Starting Ray, preparing the folders, scoring, the report and the registry.
+OVERHEAD_SECONDS, MIN_WORKING_SHARE = 70, 0.25
+ENCODER_SHARE = 0.45  # of what is left
+CORE_FLOPS = 65e9
+BF16_SPEED, GPU_SPEED = 2.5, 200  # of the encoder, against one such core
+# Of a step of the detail head on the source alone.
+STEP_SECONDS, PIXEL_SECONDS, PIXEL_CLASS_SECONDS = 0.008, 4e-7, 2e-8
+GPU_STEP_SECONDS = 0.015  # however small, as it waits for its kernels' launches
+TRANSFORMERS = {  # width, depth
+    "dinov2_small": (384, 12),
+    "dinov2_base": (768, 12),
+    "dinov2_large": (1024, 24),
+}
+
+
+def encoder_seconds(encoder: str, tokens: float) -> float:
+    """For one frame. Other encoders are taken to cost what DINOv2-S does."""
+    width, depth = TRANSFORMERS.get(encoder, TRANSFORMERS["dinov2_small"])
+    return depth * (24 * width**2 * tokens + 4 * width * tokens**2) / CORE_FLOPS
+
+
+@dataclass(frozen=True)
+class Budget:
+    minutes: float
+    cores: int
+    bf16: bool
+    gpu: bool
+
+    @classmethod
+    def of(cls, config: Config) -> "Budget":
+        """For the machine that runs the command, unless `train.device` asks for a GPU."""
+        import torch
+
+        from raysegda.models.precision import compute_dtype
+
+        train = config.train
+        assert config.plan.minutes is not None
+        gpu = train.device == "gpu" or (train.device == "auto" and torch.cuda.is_available())
+        bf16 = compute_dtype(train.precision, torch.device("cpu")) == torch.bfloat16
+        return cls(config.plan.minutes, os.cpu_count() or 1, bf16, gpu)
+
+    @property
+    def seconds(self) -> float:
+        """Of the clock, for the encoder and the steps."""
+        return max(60 * self.minutes - OVERHEAD_SECONDS, MIN_WORKING_SHARE * 60 * self.minutes)
+
+    @property
+    def parallel(self) -> float:
+        """Two trials run at once. Further cores go to each, and help less and less."""
+        return min(self.cores, math.sqrt(2 * self.cores))
+
+    @property
+    def encoder_speed(self) -> float:
+        return GPU_SPEED if self.gpu else self.parallel * (BF16_SPEED if self.bf16 else 1)
+
+    @property
+    def for_encoder(self) -> float:
+        return ENCODER_SHARE * self.seconds * self.encoder_speed
+
+    def step_seconds(self, config: Config, class_count: int) -> float:
+        """Of the clock, for a step on the source, with the machine's other cores busy too."""
+        pixels, model = config.data.batch * math.prod(config.data.crop), config.model
+        if model.head == "detail":
+            per_class = PIXEL_CLASS_SECONDS * class_count * 2 / model.detail_stride
+            head = STEP_SECONDS + pixels * (PIXEL_SECONDS * model.width / 128 + per_class)
+        else:
+            head = pixels * 10 * PIXEL_SECONDS  # with a ResNet-18
+        seconds = GPU_STEP_SECONDS + head / GPU_SPEED if self.gpu else head / self.parallel
+        if model.frozen_encoder or model.encoder not in TRANSFORMERS:
+            return seconds
+        tokens = math.prod(config.data.crop) / model.token_size**2
+        # The backward pass costs twice the forward one.
+        encoder = 3 * config.data.batch * encoder_seconds(model.encoder, tokens)
+        return seconds + encoder / self.encoder_speed
