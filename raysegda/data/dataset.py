@@ -1,31 +1,35 @@
 """Reading a prepared dataset. docs/formats.md describes what is on disk."""
 
-import os
+import hashlib
 import threading
 from bisect import bisect_right
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from json import loads
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
-from raysegda.data.images import decode_image, open_upright
+from raysegda.data.images import as_rgb, open_upright
 from raysegda.errors import InputError, refuse
-from raysegda.storage.cache import cache_root, cached_place, fetched, has_room
-from raysegda.storage.files import check_version, file_sha256, file_stamp, write_bytes
-from raysegda.storage.paths import StorePath, locate
+from raysegda.storage.cache import fetched, make_room, read_entry, size_limit, write_entry
+from raysegda.storage.files import check_version, file_sha256, file_stamp
+from raysegda.storage.paths import in_store, locate
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 # The underscore hides it from tools that read the directory as Parquet.
 INDEX = "_index.arrow"
 OPEN_SHARDS = 128
+# A larger dataset would evict its own shards, and download a whole one for every image.
+CACHED_SHARE = 0.25
 
 
 class StoredFile(BaseModel):
@@ -51,25 +55,50 @@ class Manifest(BaseModel):
 
 
 class Dataset:
-    """Random access to the rows of a directory or URI of shards."""
+    """Random access to the rows of a directory or URI of shards.
+
+    Whatever is read has the checksums of the manifest that was opened, or the read raises.
+    """
 
     def __init__(
-        self, location: str | Path, manifest: Manifest | None = None, fingerprint: str | None = None
+        self,
+        location: str | Path,
+        manifest: Manifest | None = None,
+        fingerprint: str | None = None,
+        classes: Sequence[str] | None = None,
     ) -> None:
-        """`fingerprint` is the content that the caller has been promised."""
+        """`fingerprint` is the content that the caller has been promised.
+
+        If `classes` are the dataset's own in another order, labels and counts follow that order.
+        """
         self.path = locate(location)
         self.location = str(self.path)
         self.manifest = manifest or self._read_manifest()
         if fingerprint not in (None, self.manifest.fingerprint):
-            raise InputError(
-                f"{self.location} was prepared again, with other content, after this run began. "
-                "Restore it, or start a new run in another --out."
-            )
+            raise self._prepared_again()
         # A dataset that is being written is read only for its contact sheet.
-        self._is_cached_on_read = manifest is None
+        self._is_cached_on_read = manifest is None and bool(in_store(self.path))
         self._starts = [0, *accumulate(shard.rows for shard in self.manifest.shards)]
         self._reading = threading.Lock()  # A ParquetFile serves one thread at a time.
         self._shard = lru_cache(OPEN_SHARDS)(self._open_shard)
+        self._verified: set[str] = set()
+        self._order: list[int] | None = None  # each class's stored number
+        own, pixels = self.manifest.classes, self.manifest.class_pixels
+        if classes and list(classes) != own and sorted(classes) == sorted(own):
+            self._order = [own.index(name) for name in classes]
+            pixels = pixels and [pixels[number] for number in self._order]
+            changed = {"classes": list(classes), "class_pixels": pixels}
+            self.manifest = self.manifest.model_copy(update=changed)
+
+    def in_class_order(self, classes: Sequence[str]) -> "Dataset":
+        """The same data with its classes in this order, if it has these classes."""
+        return Dataset(self.location, fingerprint=self.manifest.fingerprint, classes=classes)
+
+    def _prepared_again(self) -> InputError:
+        return InputError(
+            f"{self.location} was prepared again, with other content, after this run began. "
+            "Restore it, or start a new run in another --out."
+        )
 
     def _read_manifest(self) -> Manifest:
         origin = f"{self.location}/{MANIFEST}"
@@ -100,19 +129,32 @@ class Dataset:
     def index(self) -> pa.Table:
         """A row per image: name, width, height and class_pixels."""
         stored = self.manifest.index
-        if self._problem(stored):
-            self.verify()
-        return pa.ipc.open_file((self.path / stored.file).read_bytes()).read_all()
+        try:
+            content = (self.path / stored.file).read_bytes()
+        except OSError:
+            self._refuse(stored)
+        if hashlib.sha256(content).hexdigest() != stored.sha256:
+            self._refuse(stored)
+        index = pa.ipc.open_file(content).read_all()
+        if not (self._order and self.labelled):
+            return index
+        counts = [[row[k] for k in self._order] for row in index["class_pixels"].to_pylist()]
+        return index.drop_columns("class_pixels").append_column("class_pixels", pa.array(counts))
 
     def class_pixels_per_image(self) -> np.ndarray:
         counts = self.index["class_pixels"].combine_chunks().flatten()
         return counts.to_numpy().reshape(len(self), -1)
 
     def image(self, row: int) -> np.ndarray:
-        return decode_image(self.cell(row, "image"), f"row {row} of {self.location}")
+        return as_rgb(open_upright(self.cell(row, "image"), f"row {row} of {self.location}"))
 
     def label(self, row: int) -> np.ndarray:
-        return np.array(open_upright(self.cell(row, "label"), f"row {row} of {self.location}"))
+        mask = np.array(open_upright(self.cell(row, "label"), f"row {row} of {self.location}"))
+        if not self._order:
+            return mask
+        numbers = np.arange(256, dtype=np.uint8)
+        numbers[self._order] = range(len(self._order))
+        return numbers[mask]
 
     def verify(self) -> None:
         heading = f"{self.location} is not whole. Restore these files, or prepare it again:"
@@ -125,33 +167,54 @@ class Dataset:
         return [problem for problem in problems if problem]
 
     def _problem(self, stored: StoredFile) -> str | None:
-        path = self.path / stored.file
         try:
-            receipt = cache_root() / "verified" / f"{file_stamp(path)}-{stored.sha256[:16]}"
-            if os.path.exists(receipt):  # noqa: PTH110
-                return None
-            if file_sha256(path) != stored.sha256:
-                return f"{stored.file} is damaged"
+            return None if self._verified_stamp(stored) else f"{stored.file} is damaged"
         except OSError:
             return f"{stored.file} is missing"
-        if has_room():
-            with suppress(OSError):
-                write_bytes(receipt, b"", durable=False)
-        return None
 
-    def _open_shard(self, number: int) -> pq.ParquetFile:
-        """From an object store, through this machine's copy if there is room for one."""
-        path = self.path / self.manifest.shards[number].file
-        if isinstance(path, StorePath) and not (
-            self._is_cached_on_read and (has_room() or cached_place(path).exists())
-        ):
-            return pq.ParquetFile(path.call(lambda fs, key: fs.open_input_file(key)))
-        return pq.ParquetFile(fetched(path))
+    def _verified_stamp(self, stored: StoredFile) -> str | None:
+        """The file's stamp, if the file has its checksum."""
+        path = self.path / stored.file
+        stamp = file_stamp(path)
+        receipt = f"verified/{stamp}-{stored.sha256[:16]}"
+        if receipt not in self._verified and read_entry(receipt) is None:
+            if file_sha256(path) != stored.sha256 or file_stamp(path) != stamp:
+                return None
+            write_entry(receipt, b"")
+        self._verified.add(receipt)
+        return stamp
+
+    def _refuse(self, stored: StoredFile) -> NoReturn:
+        """Name the reason why a file is not the one in the manifest."""
+        if self._read_manifest().fingerprint != self.manifest.fingerprint:
+            raise self._prepared_again()
+        self.verify()
+        raise InputError(
+            f"Cannot read {self.path / stored.file}. Check it, and repeat the command."
+        )
+
+    def _open_shard(self, number: int) -> tuple[pq.ParquetFile, str | None]:
+        """The shard and its verified stamp. This machine's copy from a store needs none."""
+        stored = self.manifest.shards[number]
+        path = self.path / stored.file
+        size = sum(shard.bytes for shard in self.manifest.shards)
+        if self._is_cached_on_read and size <= CACHED_SHARE * size_limit() and make_room(0):
+            return pq.ParquetFile(fetched(path, stored.sha256)), None
+        if not (stamp := self._verified_stamp(stored)):
+            self._refuse(stored)
+        return pq.ParquetFile(path.open("rb") if in_store(path) else path), stamp
 
     def cell(self, row: int, column: str) -> bytes:
-        """The file in the column `image` or `label`."""
+        """The stored file in the column `image` or `label`."""
         number = bisect_right(self._starts, row) - 1
-        group = row - self._starts[number]
+        stored, group = self.manifest.shards[number], row - self._starts[number]
         with self._reading:
-            cells = self._shard(number).read_row_group(group, [column], use_threads=False)
-        return cells[0][0].as_py()
+            # A file that was replaced gets a second chance, as its content may be the same.
+            for _ in range(2):
+                with suppress(OSError, ValueError):
+                    shard, stamp = self._shard(number)
+                    cells = shard.read_row_group(group, [column], use_threads=False)
+                    if stamp is None or stamp == file_stamp(self.path / stored.file):
+                        return cells[0][0].as_py()
+                self._shard.cache_clear()
+        self._refuse(stored)

@@ -46,7 +46,8 @@ class Frames:
         self.dataset, self.box = dataset, box
         size = f"{box[0]}x{box[1]}" if box else "native"
         # Hashed, because a manifest's text must not choose a path.
-        key = hashlib.sha256(dataset.manifest.fingerprint.encode()).hexdigest()[:24]
+        content = dataset.manifest.fingerprint, dataset.manifest.classes
+        key = hashlib.sha256(ascii(content).encode()).hexdigest()[:24]
         self._folder = f"frames-v{VERSION}/{key}-{size}"
 
     def __len__(self) -> int:

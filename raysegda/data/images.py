@@ -78,7 +78,10 @@ def open_photo(data: bytes, origin: object) -> Image.Image:
 
 def decode_image(data: bytes, origin: object) -> np.ndarray:
     """Upright H×W×3 uint8 RGB."""
-    image = open_photo(data, origin)
+    return as_rgb(open_photo(data, origin))
+
+
+def as_rgb(image: Image.Image) -> np.ndarray:
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 

@@ -17,13 +17,15 @@ from raysegda.data.samples import Remarks, Split
 from raysegda.data.shards import INDEX_SCHEMA, RECEIPTS, Receipt, ShardJob, shard_jobs
 from raysegda.data.sheets import contact_sheet
 from raysegda.errors import InputError, refuse
-from raysegda.storage.files import file_sizes, remove_tree, write_bytes
+from raysegda.storage.files import file_sizes, refuse_overwriting, remove_tree, write_bytes
 from raysegda.storage.locks import exclusive
-from raysegda.storage.paths import StorePath
+from raysegda.storage.paths import in_store
 
 CONTACT_SHEET = "contact_sheet.png"
 UNUSABLE = "These files cannot be used. Fix them and repeat the command, which keeps its progress:"
 SHARD_NAME = re.compile(r"shard-\d+\.parquet|\.shard-.*\.partial")
+# Marks a folder as ours until its manifest does.
+MARK, MARK_TEXT = f"{RECEIPTS}/README", b"Repeat `raysegda prepare` to finish this.\n"
 
 # Runs the jobs, and gives their receipts in the same order.
 Runner = Callable[[Sequence[ShardJob]], Iterable[Receipt]]
@@ -36,6 +38,8 @@ def write_datasets(splits: list[Split], src: Path, out: Path, run: Runner) -> di
     """
     _refuse_writing_into(src, splits, out)
     with exclusive(out):
+        if splits[0].name and _existing(out):
+            raise _different(out)
         parts = {split.name: _parts(split, out / split.name) for split in splits}
         everything = [part for own in parts.values() for part in own]
         unusable = [problem for split in splits for problem in split.problems]
@@ -74,9 +78,7 @@ def _refuse_writing_into(src: Path, splits: list[Split], out: Path) -> None:
     sources = [src.joinpath(*top).resolve() for top in tops]
     for split in splits:
         path = out / split.name
-        if not isinstance(path, StorePath) and (
-            path == src.resolve() or any(map(path.is_relative_to, sources))
-        ):
+        if not in_store(path) and (path == src.resolve() or any(map(path.is_relative_to, sources))):
             raise InputError(f"{path} is among the source files. Choose an OUT beside {src}.")
 
 
@@ -94,7 +96,14 @@ def _parts(split: Split, location: Path) -> list["_Part"]:
 
 
 def _existing(folder: Path) -> Dataset | None:
-    return Dataset(folder) if (folder / MANIFEST).exists() else None
+    """The dataset in `folder`. Refuses a folder where writing one would replace other files."""
+    mark = folder / MARK
+    dataset = Dataset(folder) if (folder / MANIFEST).exists() else None
+    if not (mark.is_file() and mark.read_bytes() == MARK_TEXT):
+        shards = filter(SHARD_NAME.fullmatch, file_sizes(folder))
+        taken = [] if dataset else [INDEX, CONTACT_SHEET, *shards]
+        refuse_overwriting(folder, taken + [RECEIPTS] * any((folder / RECEIPTS).glob("[!.]*")))
+    return dataset
 
 
 def _different(location: Path) -> InputError:
@@ -116,18 +125,12 @@ class _Part:
             if manifest.classes != split.classes or manifest.count > len(split.samples):
                 raise _different(location)
             self.done = manifest.source_stamp == self.stamp and not self.existing.problems()
-        elif any(map(SHARD_NAME.match, file_sizes(self.folder))) and not file_sizes(
-            self.folder / RECEIPTS
-        ):
-            raise _different(location)
 
     def begin(self) -> list[ShardJob]:
         """The jobs that are left."""
         if self.existing:
             return [replace(job, dry=True) for job in self.jobs]
-        write_bytes(
-            self.folder / RECEIPTS / "README", b"Repeat `raysegda prepare` to finish this.\n"
-        )
+        write_bytes(self.folder / MARK, MARK_TEXT)
         sizes = file_sizes(self.folder)
         if MANIFEST in sizes:
             (self.folder / MANIFEST).unlink()
@@ -166,7 +169,6 @@ class _Part:
         remarks = _merged([self.split.remarks, *(receipt.remarks for receipt in receipts)])
         own = {"fingerprint": self._fingerprint(), "source_stamp": self.stamp, "remarks": remarks}
         _publish(self.split, self.folder, index, shards, own)
-        remove_tree(self.folder / RECEIPTS)
 
 
 def _join(split: Split, folder: Path, parts: list[_Part]) -> None:
@@ -193,6 +195,7 @@ def _publish(
     with pa.ipc.new_file(buffer := pa.BufferOutputStream(), INDEX_SCHEMA) as writer:
         writer.write_table(index)
     content = buffer.getvalue().to_pybytes()
+    write_bytes(folder / MARK, MARK_TEXT)
     write_bytes(folder / INDEX, content)
     sha256 = hashlib.sha256(content).hexdigest()
     counts = index["class_pixels"].drop_null().to_pylist()
@@ -208,6 +211,7 @@ def _publish(
     )
     write_bytes(folder / CONTACT_SHEET, contact_sheet(Dataset(folder, manifest)))
     write_bytes(folder / MANIFEST, manifest.model_dump_json(indent=2, exclude_none=True).encode())
+    remove_tree(folder / RECEIPTS)
 
 
 def _merged(several: Iterable[Remarks]) -> Remarks:

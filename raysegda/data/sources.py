@@ -20,13 +20,15 @@ class SourceFile:
     path: Path
     member: str | None  # its name in the zip archive at `path`
     size: int
-    stamp: int  # changes with the content: the time of last change, or the archive's checksum
+    stamp: tuple[int, ...]  # changes with the content
 
     @classmethod
     def at(cls, path: Path) -> "SourceFile":
         # A broken link is reported when it is read, along with every other bad file.
         status = path.stat() if path.exists() else path.lstat()
-        return cls(path, None, status.st_size, status.st_mtime_ns)
+        # Renaming keeps a file's mtime, and renaming its folder keeps its ctime too.
+        stamp = status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        return cls(path, None, status.st_size, stamp)
 
     def __str__(self) -> str:
         return str(self.path) if self.member is None else f"{self.path}/{self.member}"
@@ -97,4 +99,4 @@ def _members(path: Path) -> Iterator[SourceFile]:
     for entry in entries:
         parts = portable(entry.filename).removeprefix("./").split("/")
         if not entry.is_dir() and not any(map(_is_litter, parts)):
-            yield SourceFile(path, entry.filename, entry.file_size, entry.CRC)
+            yield SourceFile(path, entry.filename, entry.file_size, (entry.CRC,))

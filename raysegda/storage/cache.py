@@ -11,8 +11,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from raysegda.errors import InputError
-from raysegda.storage.files import atomic, file_stamp, write_bytes
-from raysegda.storage.paths import StorePath
+from raysegda.storage.files import atomic, file_sha256, file_stamp, write_bytes
+from raysegda.storage.paths import in_store
 
 SIZE_VARIABLE, DEFAULT_GB = "RAYSEGDA_CACHE_GB", 50
 MIN_FREE_BYTES = 10 * 2**30
@@ -114,23 +114,20 @@ def _evict(folder: Path, limit: int) -> int:
     return limit - used
 
 
-def has_room() -> bool:
-    return make_room(0)
+def fetched(path: Path, sha256: str | None = None) -> Path:
+    """A local file with the content of `path`, downloaded once by all of a machine's processes.
 
-
-def cached_place(path: Path) -> Path:
-    return _entries() / "files" / f"{file_stamp(path)}{path.suffix}"
-
-
-def fetched(path: Path) -> Path:
-    """A local file with the content of `path`, downloaded once by all of a machine's processes."""
-    if not isinstance(path, StorePath):
+    A download that lacks the checksum `sha256` is not kept, and raises ValueError.
+    """
+    if not (remote := in_store(path)):
         return path
-    copy = cached_place(path)
+    copy = _entries() / "files" / f"{sha256 or file_stamp(path)}{path.suffix}"
     cache_root().mkdir(mode=0o700, parents=True, exist_ok=True)
     with FileLock(f"{copy}.lock"):
         if not copy.exists():
-            make_room(path.info().size)
+            make_room(path.stat().st_size)
             with atomic(copy) as partial:
-                path.download(partial)
+                remote.fs.get_file(remote.path, str(partial))
+                if sha256 and file_sha256(partial) != sha256:
+                    raise ValueError(f"{path} has another checksum")
     return _used(copy)

@@ -6,13 +6,13 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 from raysegda.errors import InputError
-from raysegda.storage.paths import StorePath
+from raysegda.storage.paths import in_store
 
 MODEL_FILE = "model.safetensors"
 MLFLOW_SCHEMES = ("models:/", "runs:/")
@@ -25,10 +25,10 @@ def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
 
     A durable file also survives a power cut, which costs a wait for the disk.
     """
-    if isinstance(path, StorePath):
+    if remote := in_store(path):
         with tempfile.TemporaryDirectory(prefix="raysegda-") as folder:
             yield Path(folder, path.name)
-            path.upload(Path(folder, path.name))
+            remote.fs.put_file(str(Path(folder, path.name)), remote.path)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name[:50]}.{uuid4().hex[:8]}.partial")
@@ -45,16 +45,16 @@ def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
 @contextmanager
 def on_disk(path: Path) -> Iterator[Path]:
     """`path`, or a temporary copy of it under the same name."""
-    if not isinstance(path, StorePath):
+    if not (remote := in_store(path)):
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="raysegda-") as folder:
-        path.download(Path(folder, path.name))
+        remote.fs.get_file(remote.path, str(Path(folder, path.name)))
         yield Path(folder, path.name)
 
 
 def write_bytes(path: Path, content: bytes, durable: bool = True) -> None:
-    if isinstance(path, StorePath):
+    if in_store(path):
         path.write_bytes(content)
         return
     with atomic(path, durable) as partial:
@@ -62,7 +62,7 @@ def write_bytes(path: Path, content: bytes, durable: bool = True) -> None:
 
 
 def append_bytes(path: Path, content: bytes) -> None:
-    if isinstance(path, StorePath):
+    if in_store(path):
         path.write_bytes((path.read_bytes() if path.exists() else b"") + content)
         return
     with path.open("ab") as file:
@@ -83,27 +83,29 @@ def copy_file(origin: Path, copy: Path) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    if isinstance(folder, StorePath):
-        folder.remove_tree()
-    else:
+    if not (remote := in_store(folder)):
         shutil.rmtree(folder, ignore_errors=True)
+    elif folder.exists():
+        remote.fs.rm(remote.path, recursive=True)
 
 
 def file_sizes(folder: Path) -> dict[str, int]:
     """By name. Empty if there is no such folder."""
-    if isinstance(folder, StorePath):
-        return {entry.base_name: entry.size for entry in folder.entries() if entry.is_file}
+    if remote := in_store(folder):
+        with suppress(FileNotFoundError):
+            entries = remote.fs.ls(remote.path, detail=True)
+            return {Path(e["name"]).name: e["size"] for e in entries if e["type"] == "file"}
+        return {}
     return {path.name: path.stat().st_size for path in folder.glob("*") if path.is_file()}
 
 
 def file_stamp(path: Path) -> str:
     """Changes when the file does, and is far quicker than its checksum."""
-    if isinstance(path, StorePath):
-        if not (info := path.info()).is_file:
-            raise FileNotFoundError(str(path))
-        facts = str(path), info.size, info.mtime_ns
+    if remote := in_store(path):
+        facts = [str(path), *map(remote.fs.info(remote.path).get, ("size", "mtime"))]
     else:
-        facts = str(path), path.stat().st_size, path.stat().st_ctime_ns
+        status = path.stat()
+        facts = [str(path), status.st_size, status.st_ctime_ns, status.st_ino]
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]
 
 
