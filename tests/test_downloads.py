@@ -11,7 +11,7 @@ from PIL import Image
 
 from raysegda import api
 from raysegda.config.benchmarks import BENCHMARKS, CITYSCAPES_CLASSES
-from raysegda.data import shards
+from raysegda.data import samples, shards
 from raysegda.data.dataset import Dataset
 from raysegda.data.layouts import LAYOUTS
 from raysegda.data.metrics import scores_from
@@ -56,7 +56,7 @@ def test_images_and_labels_pair_up_across_archives(tmp_path):
             zip_up(download.root, tmp_path / f"zips/{part}_{folder}.zip", f"{folder}/{start}*")
     datasets = api.prepare("gta", tmp_path / "zips", tmp_path / "zips/shards")
     assert_holds(datasets, download.expected)
-    assert datasets[""].manifest.remarks == {shards.BLANK: ["00002"], shards.RESIZED: ["20801"]}
+    assert datasets[""].manifest.remarks == {shards.BLANK: ["00002"], samples.RESIZED: ["20801"]}
     assert "The whole of gta has 24,966 images." in overview(datasets[""]).lines
 
     (tmp_path / "zips/09_labels.zip").write_bytes(b"PK\3\4 broken off")
@@ -105,7 +105,7 @@ def test_synthia_labels_in_8_bits_and_damaged_ones(tmp_path):
 def test_bdd_names_what_it_leaves_out_and_reads_the_older_release(tmp_path):
     download = Download(tmp_path / "src", "bdd")
     datasets = api.prepare("bdd", download.root, tmp_path / "a")
-    assert datasets["train"].manifest.remarks == {shards.TURNED: ["3d581db5-2564fb7e"]}
+    assert datasets["train"].manifest.remarks == {samples.TURNED: ["3d581db5-2564fb7e"]}
     left_out = list(datasets["val"].manifest.remarks.values())
     assert left_out == [["80a9e37d-e4548ac1"], ["ff55861e-a06b953c"]]
 

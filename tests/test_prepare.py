@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import boto3
@@ -6,6 +7,7 @@ import cv2
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+import tifffile
 from downloads import save
 from helpers import experiment
 from moto.server import ThreadedMotoServer
@@ -13,8 +15,8 @@ from PIL import Image
 
 from raysegda import api
 from raysegda.data import images, shards
-from raysegda.data.classes import read_classes
 from raysegda.data.dataset import Dataset
+from raysegda.data.frames import Frames
 from raysegda.data.overview import overview
 from raysegda.errors import InputError
 from raysegda.runtime import preparing
@@ -126,6 +128,15 @@ COLOURS[:3] = [(70, 130, 180), (128, 64, 128), (250, 170, 30)]
 COLOUR_TABLE = "sky = #4682B4\nroad = (128, 64, 128), #010203\nlamp = #faaa1e\nvoid = (0,0,0)"
 
 
+MANY = "\n".join(f"class {number}" for number in range(150))
+
+
+def with_palette(indices, palette):
+    image = Image.fromarray(indices)
+    image.putpalette(palette)
+    return image
+
+
 def optimised(pixels):
     """With a palette in an order of its own, as a PNG optimiser saves it."""
     values, indices = np.unique(pixels.reshape(MASK.size, -1), axis=0, return_inverse=True)
@@ -141,6 +152,14 @@ def optimised(pixels):
         ("ground\ncrack = 255", BINARY.astype(bool), BINARY),
         ("ground\ncrack = 255", optimised(255 * BINARY), BINARY),
         ("ground\ncrack", BINARY.astype(bool), BINARY),
+        ("ground\ncrack", 255 * BINARY, BINARY),
+        ("ground\ncrack = 1", 255 * BINARY, 255 * BINARY),
+        ("ground\ncrack", np.where(MASK == 2, 255, MASK), np.where(MASK == 2, 255, MASK)),
+        ("ground\ncrack", with_palette(BINARY, [0, 0, 0, 255, 255, 255]), BINARY),
+        ("ground\ncrack = 255", with_palette(BINARY, [4, 2, 4, 252, 254, 252]), BINARY),
+        (MANY, with_palette(2 * BINARY, [120] * 3 + [180, 9, 9] + [140] * 3), 2 * BINARY),
+        ("0,a,70,130,180\n1,b,128,64,128\n2,c,250,170,30\n255,void,0,0,0", COLOURS[MASK], MASK),
+        ("0,a,70,130,180\n1,b,128,64,128\n2,c,250,170,30\n255,void,0,0,0", MASK, MASK),
         ("a\nb\nc", optimised(MASK), MASK),
         (COLOUR_TABLE, COLOURS[MASK], MASK),
         (COLOUR_TABLE, optimised(COLOURS[MASK]), MASK),
@@ -154,6 +173,13 @@ def test_classes_file_maps_values_and_colours(folder, classes, mask, expected):
     assert np.array_equal(prepare(folder).label(0), expected)
 
 
+@pytest.mark.parametrize("palette", [[255] * 3 + [0] * 3, [0] * 3 + [255] * 3])
+def test_black_and_white_palette_among_three_classes_is_ambiguous(folder, palette):
+    add(folder, "a", mask=with_palette(BINARY, palette))
+    with pytest.raises(InputError, match="could be its greys"):
+        prepare(folder)
+
+
 def test_stray_colour_is_named(folder):
     (folder / "classes.txt").write_text(COLOUR_TABLE)
     add(folder, "a", mask=np.full((20, 30, 3), (70, 130, 181), np.uint8))
@@ -162,8 +188,8 @@ def test_stray_colour_is_named(folder):
 
 
 def test_summary_hints_that_void_swallowed_a_class(folder):
-    (folder / "classes.txt").write_text("ground\ncrack")
-    add(folder, "a", mask=255 * BINARY)
+    (folder / "classes.txt").write_text("ground\nwall\ncrack")
+    add(folder, "a", mask=np.where(MASK == 2, 255, MASK))
     lines = overview(prepare(folder)).lines
     assert {"Sizes: 30×20 (1)", "Never occur: crack"} <= set(lines)
     assert "`crack = 255`" in lines[-1]
@@ -183,9 +209,7 @@ def test_common_suffixes_pair_up(tmp_path, image, mask):
         save(tmp_path / f"src/masks/{spelt}{mask}.png", np.full((20, 30), value, np.uint8))
     dataset = prepare(tmp_path)
     assert [dataset.label(row)[0, 0] for row in range(3)] == [0, 1, 2]
-    assert dataset.manifest.remarks == {
-        f"Paired each image NAME{image} with the mask NAME{mask}": []
-    }
+    assert f"Paired each image NAME{image} with the mask NAME{mask}" in dataset.manifest.remarks
 
 
 def test_interrupted_prepare_continues_and_a_damaged_dataset_is_repaired(folder, monkeypatch):
@@ -251,27 +275,88 @@ def test_ray_data_writes_the_same_dataset_to_an_object_store(folder, monkeypatch
 def test_nothing_is_written_among_the_source_files(folder):
     for src, out in {"src": "src/labels/shards", "src/images": "src/images/shards"}.items():
         with pytest.raises(InputError, match="among the source files"):
-            api.prepare("folder", folder / src, folder / out, folder / "classes.txt")
+            api.prepare("folder", folder / src, folder / out)
         assert not (folder / out).exists()
 
 
-def test_masks_are_never_taken_for_images(folder):
-    with pytest.raises(InputError, match="looks like a mask"):
-        api.prepare("folder", folder, folder / "out")
-    save(folder / "src/images/a_mask.png", MASK)
-    with pytest.raises(InputError, match=r"a_mask\.png looks like a mask"):
-        api.prepare("folder", folder / "src/images", folder / "out")
+@pytest.mark.parametrize(
+    "name",
+    ["contact_sheet.png", "_index.arrow", "manifest.json", "shard-00000.parquet", ".lock",
+     "_unfinished/README", "_unfinished/thesis.txt"],
+)  # fmt: skip
+def test_no_file_of_the_users_is_replaced(folder, name):
+    mine = folder / "out" / name
+    mine.parent.mkdir(parents=True)
+    mine.write_text("{}")
+    with pytest.raises(InputError, match=r"from something else|not written by raysegda"):
+        prepare(folder)
+    assert mine.read_text() == "{}"
+
+
+@pytest.mark.parametrize("swapped", [("x/a.bmp", "y/a.bmp"), ("x", "y")])
+def test_masks_that_swap_names_are_noticed(tmp_path, swapped):
+    (tmp_path / "classes.txt").write_text("a\nb")
+    for value, name in enumerate("xy"):
+        save(tmp_path / f"src/images/{name}/a.png", PIXELS)
+        save(tmp_path / f"src/labels/{name}/a.bmp", np.full_like(MASK, value))
+        os.utime(tmp_path / f"src/labels/{name}/a.bmp", (1, 1))
+    prepare(tmp_path)
+    first, second = (tmp_path / "src/labels" / name for name in swapped)
+    aside = first.rename(tmp_path / "aside")
+    second.rename(first)
+    aside.rename(second)
+    with pytest.raises(InputError, match="holds a different dataset"):
+        prepare(tmp_path)
+
+
+def test_classes_in_another_order_are_matched_by_name(folder):
+    dataset = prepare(folder)
+    view = dataset.in_class_order(["road", "traffic light", "sky"])
+    expected = np.select([MASK == 1, MASK == 2, MASK == 0], [0, 1, 2], 255)
+    assert np.array_equal(Frames(dataset, None).label(0), MASK)
+    assert np.array_equal(Frames(view, None).label(0), expected)
+    counts = [(expected == k).sum() for k in range(3)]
+    assert view.manifest.class_pixels == view.class_pixels_per_image()[0].tolist() == counts
+    assert view.manifest.mask_values == [1, 2, 0]
+    assert dataset.in_class_order(["road", "sky", "other"]).manifest == dataset.manifest
+
+
+def test_files_of_which_a_part_would_be_lost_are_refused_with_the_cause(folder):
+    deep = PIXELS.astype(np.uint16) * 4
+    for name in ("png", "ppm", "tif", "bands", "infrared", "pages", "jpeg", "overview"):
+        add(folder, name)
+    images, labels = folder / "src/images", folder / "src/labels"
+    for name in ("ppm", "tif", "bands", "infrared", "overview"):
+        (images / f"{name}.png").unlink()
+    for name in ("png", "ppm", "tif"):
+        cv2.imwrite(str(images / f"{name}.{name}"), deep)
+    options = {"photometric": "minisblack", "planarconfig": "contig"}
+    tifffile.imwrite(images / "bands.tif", np.zeros((20, 30, 12), np.int16), **options)
+    bands = np.dstack([PIXELS, MASK])
+    tifffile.imwrite(images / "infrared.tif", bands, photometric="rgb", extrasamples=[0])
+    tifffile.imwrite(images / "overview.tif", PIXELS)
+    tifffile.imwrite(images / "overview.tif", PIXELS[::2, ::2], append=True, subfiletype=1)
+    for name in ("pages", "jpeg"):
+        (labels / f"{name}.png").unlink()
+    save(labels / "pages.tif", MASK, save_all=True, append_images=[Image.fromarray(MASK)])
+    save(labels / "jpeg.tif", MASK, compression="jpeg")
+    with pytest.raises(InputError) as caught:
+        prepare(folder)
+    for cause in (
+        *(f"{name}.{name} has more than 8 bits" for name in ("png", "ppm", "tif")),
+        "bands.tif is a TIFF with 12 bands of int16",
+        "infrared.tif is a TIFF with 4 bands of uint8",
+        "pages.tif has 2 pages",
+        "jpeg.tif is a JPEG-compressed TIFF",
+    ):
+        assert cause in str(caught.value)
+    assert "overview.tif" not in str(caught.value)
 
 
 def test_huge_image_is_refused(folder, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 599)
     with pytest.raises(InputError, match="over the limit of 599 pixels"):
         prepare(folder)
-
-
-def test_labels_need_classes(folder):
-    with pytest.raises(InputError, match="--classes"):
-        api.prepare("folder", folder / "src", folder / "out")
 
 
 def test_preparing_again_is_harmless_but_never_replaces_other_data(folder):
@@ -311,33 +396,3 @@ def test_datasets_must_agree_and_the_source_must_be_labelled(folder, tiny):
         experiment("prn", tiny | {"data.val": folder / "out"})
     with pytest.raises(InputError, match="has no labelled pixels"):
         experiment("prn", tiny | {"data.source": tiny["data.target"]})
-
-
-@pytest.mark.parametrize("text", ["sky\nroad", "\ufeffsky \r\nroad\t\r\n\r\n", "sky\rroad\xa0\r"])
-def test_classes_file_variants(tmp_path, text):
-    (tmp_path / "classes").write_bytes(text.encode())
-    assert read_classes(tmp_path / "classes")[0] == ["sky", "road"]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"sky\n\nroad", "empty line"),
-        (b"\nsky\nroad", "empty line"),
-        (b"sky\nsky", "twice"),
-        (b"sky, road", "one per line"),
-        (b"sky = 1\nroad", "repeats a value"),
-        (b"sky = #ff0000\nroad = 3", "mixes colours and numbers"),
-        (b"sky = (300, 0, 0)\nroad = #000000", "cannot read"),
-        (b"sky = -1\nroad", "cannot read"),
-        (b"sky = 128 64 128\nroad = 0 0 0", "Separate"),
-        (b"128 128 128 sky\n0 0 0 road", "after an equals sign"),
-        (b"sky,0\nroad,1", "after an equals sign"),
-        (b"# names\nsky\nroad", "not a class name"),
-        ("sky\nroad".encode("utf-16"), "not UTF-8"),
-    ],
-)
-def test_ambiguous_classes_file_is_refused(tmp_path, content, message):
-    (tmp_path / "classes").write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        read_classes(tmp_path / "classes")

@@ -29,6 +29,8 @@ def test_cache_keeps_to_its_limit_by_evicting_only_its_own_unused_entries(tmp_pa
         assert cache.read_entry("a/0") == bytes(10_000)
         assert sum(path.stat().st_size for path in tmp_path.glob("*/a/*")) <= 100_000
     assert [cache.read_entry(f"a/{number}") is None for number in (1, 29)] == [True, False]
+    with cache.entry_lock("a/29"):
+        assert (cache.map_entry("a/29"), cache.map_entry("a/1")) == (bytes(10_000), None)
     cache.write_entry("huge", bytes(100_001))
     assert cache.read_entry("huge") is None and cache.read_entry("a/29")
     assert (tmp_path / "thesis").exists()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from raysegda.data.dataset import Dataset
 
 
+def _where(what: str) -> Any:
+    return typer.Option(metavar="WHERE", help=f"{what}: a folder or a quoted glob, inside SRC.")
+
+
 @app.command()
 def prepare(
     kind: Annotated[
@@ -21,18 +25,40 @@ def prepare(
         typer.Argument(help="folder, cityscapes, gta, synthia, darkzurich, acdc, bdd or cdriving."),
     ],
     src: Annotated[
-        str, typer.Argument(help="Holds images/ and perhaps labels/, or a benchmark's download.")
+        str, typer.Argument(help="The folder of images and labels, or a benchmark's download.")
     ],
     out: Annotated[str, typer.Argument(help="The directory or URI for the shards.")],
     classes: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE", help="For folder: a line per class, as NAME or NAME = VALUES."
+            metavar="FILE",
+            help="A line per class, as NAME or NAME = VALUES. By default, the folder's own list.",
         ),
     ] = None,
+    images: Annotated[str | None, _where("The images")] = None,
+    labels: Annotated[str | None, _where("The masks or annotation files")] = None,
+    valid: Annotated[str | None, _where("Masks that are black where labels do not count")] = None,
+    threshold: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="With two classes, greys from N up are the brighter one."),
+    ] = None,
+    unlabelled: Annotated[
+        bool, typer.Option("--unlabelled", help="Take only the images, and read no labels.")
+    ] = False,
 ) -> None:
     """Turn a dataset into Parquet shards. The same command continues it."""
-    for dataset in api.prepare(kind, src, out, classes).values():
+    datasets = api.prepare(
+        kind,
+        src,
+        out,
+        classes,
+        images=images,
+        labels=labels,
+        valid=valid,
+        threshold=threshold,
+        unlabelled=unlabelled,
+    )
+    for dataset in datasets.values():
         print_dataset(dataset)
 
 

@@ -10,7 +10,6 @@ from functools import cached_property, lru_cache
 from itertools import accumulate
 from json import loads
 from pathlib import Path
-from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +17,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
 from raysegda.data.images import as_rgb, open_upright
+from raysegda.data.masks import MaskValue
 from raysegda.errors import InputError, refuse
 from raysegda.storage.cache import fetched, make_room, read_entry, size_limit, write_entry
 from raysegda.storage.files import check_version, file_sha256, file_stamp
@@ -27,9 +27,11 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 # The underscore hides it from tools that read the directory as Parquet.
 INDEX = "_index.arrow"
+RECEIPTS = "_unfinished"
 OPEN_SHARDS = 128
 # A larger dataset would evict its own shards, and download a whole one for every image.
 CACHED_SHARE = 0.25
+BY_CLASS = ("classes", "class_pixels", "mask_values")
 
 
 class StoredFile(BaseModel):
@@ -44,6 +46,7 @@ class Manifest(BaseModel):
     count: int
     classes: list[str]
     class_pixels: list[int] | None = None
+    mask_values: list[MaskValue] | None = None  # what stood for each class in the user's masks
     fingerprint: str
     split: str | None = None  # of a benchmark dataset, such as "cityscapes val"
     official_count: int | None = None
@@ -83,11 +86,11 @@ class Dataset:
         self._shard = lru_cache(OPEN_SHARDS)(self._open_shard)
         self._verified: set[str] = set()
         self._order: list[int] | None = None  # each class's stored number
-        own, pixels = self.manifest.classes, self.manifest.class_pixels
+        own = self.manifest.classes
         if classes and list(classes) != own and sorted(classes) == sorted(own):
             self._order = [own.index(name) for name in classes]
-            pixels = pixels and [pixels[number] for number in self._order]
-            changed = {"classes": list(classes), "class_pixels": pixels}
+            lists = {key: getattr(self.manifest, key) for key in BY_CLASS}
+            changed = {key: row and [row[k] for k in self._order] for key, row in lists.items()}
             self.manifest = self.manifest.model_copy(update=changed)
 
     def in_class_order(self, classes: Sequence[str]) -> "Dataset":
@@ -132,9 +135,9 @@ class Dataset:
         try:
             content = (self.path / stored.file).read_bytes()
         except OSError:
-            self._refuse(stored)
+            raise self._failure(stored) from None
         if hashlib.sha256(content).hexdigest() != stored.sha256:
-            self._refuse(stored)
+            raise self._failure(stored)
         index = pa.ipc.open_file(content).read_all()
         if not (self._order and self.labelled):
             return index
@@ -184,12 +187,12 @@ class Dataset:
         self._verified.add(receipt)
         return stamp
 
-    def _refuse(self, stored: StoredFile) -> NoReturn:
-        """Name the reason why a file is not the one in the manifest."""
+    def _failure(self, stored: StoredFile) -> InputError:
+        """Why a file is not the one in the manifest."""
         if self._read_manifest().fingerprint != self.manifest.fingerprint:
-            raise self._prepared_again()
+            return self._prepared_again()
         self.verify()
-        raise InputError(
+        return InputError(
             f"Cannot read {self.path / stored.file}. Check it, and repeat the command."
         )
 
@@ -201,7 +204,7 @@ class Dataset:
         if self._is_cached_on_read and size <= CACHED_SHARE * size_limit() and make_room(0):
             return pq.ParquetFile(fetched(path, stored.sha256)), None
         if not (stamp := self._verified_stamp(stored)):
-            self._refuse(stored)
+            raise self._failure(stored)
         return pq.ParquetFile(path.open("rb") if in_store(path) else path), stamp
 
     def cell(self, row: int, column: str) -> bytes:
@@ -217,4 +220,4 @@ class Dataset:
                     if stamp is None or stamp == file_stamp(self.path / stored.file):
                         return cells[0][0].as_py()
                 self._shard.cache_clear()
-        self._refuse(stored)
+        raise self._failure(stored)

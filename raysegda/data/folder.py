@@ -1,111 +1,207 @@
-"""The `folder` layout: `images/` with optional `labels/`, or a bare folder of images."""
+"""The `folder` kind: a user's images in any layout, with masks or a labelling tool's export."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable
-from itertools import product
+import os
+from dataclasses import dataclass
 from pathlib import Path
 
+from raysegda.data.annotations.formats import read_export
+from raysegda.data.annotations.labelling import label_by_shapes
+from raysegda.data.annotations.shapes import Export
 from raysegda.data.classes import read_classes
-from raysegda.data.images import find_images, name_clashes
-from raysegda.data.samples import Label, Sample, Split
-from raysegda.data.sources import SourceFile, portable
+from raysegda.data.images import is_picture, name_clashes
+from raysegda.data.mask_labelling import label_by_masks
+from raysegda.data.pairing import Match, grouped, matches, unambiguous
+from raysegda.data.roles import is_named_as_mask, photos_and_masks, photos_only
+from raysegda.data.samples import Labelling, Remarks, Sample, Split
+from raysegda.data.sources import portable
+from raysegda.data.tree import Entry, Tree, common_folder
 from raysegda.errors import InputError, refuse
 
-MASK_FOLDERS = ("labels", "label", "masks", "mask", "annotations", "gt", "gtfine")
-# From a separator and a letter to the end of the name: _mask, -seg, _gtFine_labelIds.
-SUFFIX = re.compile(r"(?<=[^/])(?=([-_. ][^\W\d_][^/]*$))")
-SUFFIXES_TRIED = 4
+OTHER_SPLIT = "other"
+# Files that may be labels, and are named if they are not used.
+LABEL_SUFFIXES = (".json", ".xml", ".geojson", ".npy", ".npz", ".mat", ".nii", ".gz", ".zip")
+SHOWN = 10
 
-Named = list[tuple[str, Path]]
+Where = str | Path | None
 
 
-def read_folder(root: Path, classes_file: Path | None, unlabelled: bool = False) -> Split:
-    """Pair each image with the mask of the same relative path and stem, common suffixes aside."""
+@dataclass(frozen=True)
+class Choices:
+    """The options of `prepare folder`."""
+
+    classes: Path | None = None
+    images: Where = None
+    labels: Where = None
+    valid: Where = None
+    threshold: int | None = None
+    unlabelled: bool = False
+
+    def __post_init__(self) -> None:
+        if self.unlabelled and (self.labels or self.valid or self.threshold is not None):
+            raise InputError("--unlabelled goes with none of --labels, --valid and --threshold.")
+        if self.threshold is not None and not 1 <= self.threshold <= 255:
+            raise InputError(f"--threshold is {self.threshold}. Give a grey level from 1 to 255.")
+
+
+def read_folder(root: Path, choices: Choices) -> list[Split]:
     if not root.is_dir():
-        raise InputError(f"{root} is not a folder. Give the folder that holds images/.")
-    if not classes_file and not unlabelled:
-        classes_file = (
-            next(
-                (p for p in (root / "classes.txt", root.parent / "classes.txt") if p.exists()), None
-            )
-            if (root / "images").is_dir()
-            else None
+        raise InputError(f"{root} is not a folder. Give the folder of images, unpacked.")
+    has_own_folder = choices.unlabelled and not choices.images and (root / "images").is_dir()
+    tree = Tree(root, root / "images" if has_own_folder else root)
+    images = _pictures(tree, "--images", choices.images)
+    valid = _pictures(tree, "--valid", choices.valid) or []
+    if choices.unlabelled:
+        found = _unlabelled(tree, photos_only(tree.pictures, images))
+        found.classes = read_classes(choices.classes).names if choices.classes else []
+    else:
+        found = _labelling(tree, choices, images, set(valid))
+    return _splits(tree, found, _valid_masks(found, valid) if valid else {})
+
+
+def _pictures(tree: Tree, option: str, where: Where) -> list[Entry] | None:
+    if not where:
+        return None
+    if not (pictures := [entry for entry in tree.select(option, where) if is_picture(entry.path)]):
+        raise InputError(f"{option} {where} matches no pictures in {tree.root}. Check it.")
+    return pictures
+
+
+def _labelling(
+    tree: Tree, choices: Choices, images: list[Entry] | None, valid: set[Entry]
+) -> Labelling:
+    chosen = tree.select("--labels", choices.labels) if choices.labels else None
+    labels = chosen and [e for e in chosen if is_picture(e.path) and e not in valid]
+    images = images and [entry for entry in images if entry not in valid]
+    pictures = [entry for entry in tree.pictures if entry not in valid]
+    stems = {entry.stem for entry in images or pictures}
+    exports = [e for entry in chosen or tree.files if (e := read_export(entry, stems))]
+    outlines = _with_outlines(exports)
+    # A folder of annotation files often holds their images too.
+    photos, masks = photos_and_masks(pictures, images, [] if chosen and outlines else labels)
+    found = matches(photos, masks)
+    if outlines:
+        _refuse_rivals(outlines, found)
+        if choices.threshold is not None:
+            raise InputError(f"--threshold is for masks, and these are {outlines[0].tool} shapes.")
+        named = images or [entry for entry in pictures if not is_named_as_mask(entry)]
+        return label_by_shapes(tree.root, outlines, named, photos, choices.classes)
+    if found:
+        kept = unambiguous(found, "--labels")
+        return label_by_masks(tree, kept, photos, masks, choices.classes, choices.threshold)
+    unlabelled = _unlabelled(tree, photos)
+    asked = choices.classes or choices.labels or choices.valid or choices.threshold
+    has_boxes = any(page.shapes for export in exports for page in export.pages)
+    has_masks = 2 * len(masks) > len(photos)
+    if asked or has_boxes or has_masks or any(map(is_named_as_mask, tree.files)):
+        raise _no_labels(tree, photos, masks, exports if has_boxes else [])
+    return unlabelled
+
+
+def _with_outlines(exports: list[Export]) -> list[Export]:
+    """Those of the tools that drew more than boxes."""
+    tools = {e.tool for e in exports if any(s.name for page in e.pages for s in page.shapes)}
+    return [export for export in exports if export.tool in tools and export.pages]
+
+
+def _refuse_rivals(exports: list[Export], found: list[Match]) -> None:
+    tools = {export.pages[0].source: export.tool for export in exports}
+    files = grouped(tools, tools.__getitem__)
+    options = [
+        f"'{own[0].shown}'" if len(own) == 1 else f"'{common_folder(own)}**/*{own[0].path.suffix}'"
+        for own in files.values()
+    ]
+    # JPEG masks beside outlines are pictures of them.
+    options += [
+        match.where(masks=True)
+        for match in found
+        if match.pairs[0][1].path.suffix.lower() not in (".jpg", ".jpeg")
+    ]
+    if len(options) > 1:
+        heading = "There are several sets of labels. Choose one:"
+        refuse(heading, [f"--labels {option}" for option in options])
+
+
+def _unlabelled(tree: Tree, photos: list[Entry]) -> Labelling:
+    if not photos and tree.pictures:
+        raise InputError(
+            f"Every picture in {tree.root}, such as {tree.pictures[0].shown}, looks like a mask. "
+            "Give the folder that also holds the photos or, if these are they, add `--images .`."
         )
-    classes, encoding = read_classes(classes_file) if classes_file else ([], None)
-    folders = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
-    images = _named(folders.get("images", root))
-    if not images:
-        raise InputError(f"{root} holds no images. Put PNG or JPEG files in {root / 'images'}.")
-    _refuse_masks_among(images)
-    heading = f"Cannot prepare {root}:"
-    labels = next((folders[name] for name in MASK_FOLDERS if name in folders), None)
-    if unlabelled or labels is None or "images" not in folders:
-        refuse(heading, name_clashes(images))
-        return Split("", [Sample(name, SourceFile.at(p), None) for name, p in images], classes)
-    if encoding is None:
-        raise InputError(f"{root} has labels. Add --classes FILE, with one class name per line.")
-    if not (masks := _named(labels)):
-        raise InputError(f"{labels} holds no masks. Add PNG masks, or remove the folder.")
+    if not photos:
+        kinds = sorted({entry.path.suffix for entry in tree.files} - {""})[:SHOWN]
+        only = f", only {', '.join(kinds)} files" if kinds else ""
+        raise InputError(
+            f"{tree.root} holds no images{only}. Give a folder with PNG or JPEG files."
+        )
+    return Labelling(split_of={photo: photo.split for photo in photos})
 
-    image_suffix, mask_suffix = _suffixes(images, masks)
-    keyed_images, keyed_masks = _without(images, image_suffix), _without(masks, mask_suffix)
-    image_of, mask_of = dict(keyed_images), dict(keyed_masks)
-    problems = name_clashes(keyed_images) + name_clashes(keyed_masks)
-    problems += [
-        f"{path} has no mask. Add {labels.name}/{key}{mask_suffix}.png, or remove the image."
-        for key, path in keyed_images
-        if key not in mask_of
+
+def _no_labels(
+    tree: Tree, photos: list[Entry], masks: list[Entry], boxes: list[Export]
+) -> InputError:
+    if boxes:
+        cause = f"The {boxes[0].tool} files hold only boxes, which give no pixel its class."
+    elif masks:
+        cause = (
+            f"The names of masks such as {masks[0].shown} do not pair with those of images such "
+            f"as {photos[0].shown}. Give each mask its image's name."
+        )
+    else:
+        others = tree.passed_over(set(photos), tree.files)[:SHOWN]
+        cause = "It has no masks, and no COCO, CVAT, LabelMe or YOLO files."
+        cause += f" Beside the images are {', '.join(others)}." if others else ""
+    return InputError(
+        f"Found no labels in {tree.root}. {cause} Name the labels with --labels or, for the "
+        "images alone, add --unlabelled."
+    )
+
+
+def _valid_masks(found: Labelling, valid: list[Entry]) -> dict[Entry, Entry]:
+    kept = unambiguous(matches(sorted(found.labels), valid), "--valid")
+    pairs = [pair for match in kept for pair in match.pairs]
+    found.problems += name_clashes((image.shown, mask) for image, mask in pairs)
+    valid_of = dict(pairs)
+    found.problems += [
+        f"{image} has no mask in --valid. Add one, named as the image is."
+        for image in found.labels
+        if image not in valid_of
     ]
-    problems += [
-        f"{path} has no image. Give it its image's name, or remove it."
-        for key, path in keyed_masks
-        if key not in image_of
-    ]
-    samples = [
-        Sample(name, SourceFile.at(path), Label(SourceFile.at(mask_of[key]), encoding))
-        for (name, path), (key, _) in zip(images, keyed_images, strict=True)
-        if key in mask_of
-    ]
-    pairing = f"Paired each image NAME{image_suffix} with the mask NAME{mask_suffix}"
-    remarks: dict[str, list[str]] = {pairing: []} if image_suffix or mask_suffix else {}
-    return Split("", samples, classes, remarks=remarks, problems=problems)
+    return valid_of
 
 
-def _named(folder: Path) -> Named:
-    return [
-        (portable(path.relative_to(folder).with_suffix("").as_posix()), path)
-        for path in find_images(folder)
-    ]
-
-
-def _refuse_masks_among(images: Named) -> None:
-    names = {name for name, _ in images}
-    for name, path in images:
-        stem = re.sub(rf"[-_. ]({'|'.join(MASK_FOLDERS)})$", "", name, flags=re.I)
-        in_mask_folder = any(part in MASK_FOLDERS for part in name.lower().split("/")[:-1])
-        if in_mask_folder or (stem != name and stem in names):
-            raise InputError(
-                f"{path} looks like a mask, but would be taken for an image. Give a folder that "
-                "directly holds images/ and labels/, with the masks in labels/."
+def _splits(tree: Tree, found: Labelling, valid_of: dict[Entry, Entry]) -> list[Split]:
+    groups = grouped(sorted(found.split_of), found.split_of.__getitem__)
+    used = {*found.split_of, *found.sources, *valid_of.values()}
+    others = [e for e in tree.files if is_picture(e.path) or e.path.suffix in LABEL_SUFFIXES]
+    passed = tree.passed_over(used, (entry for entry in others if entry not in found.mentioned))
+    splits = []
+    for split, images in sorted(groups.items()):
+        folder = common_folder(images)
+        names = [
+            image.shown.removeprefix(folder).removesuffix(image.path.suffix) for image in images
+        ]
+        samples = [
+            Sample(
+                name, e.file, found.labels.get(e), valid=valid_of[e].file if e in valid_of else None
             )
+            for name, e in zip(names, images, strict=True)
+        ]
+        remarks: Remarks = {f"Images from {folder or './'}": []}
+        if labels := [s.label.file.path for s in samples if s.label and s.label.file != s.image]:
+            remarks[f"Labels from {_shown(tree.root, labels)}"] = []
+        if masks := [valid_of[image].path for image in images if image in valid_of]:
+            remarks[f"Void outside the masks in {_shown(tree.root, masks)}"] = []
+        for own in ("", split) if len(groups) > 1 else found.remarks:
+            remarks |= found.remarks.get(own, {})
+        remarks |= {"Passed over": passed} if passed else {}
+        problems = name_clashes(zip(names, images, strict=True))
+        problems += [] if splits else [p for p in found.problems if p not in problems]
+        name = (split or OTHER_SPLIT) if len(groups) > 1 else ""
+        splits.append(Split(name, samples, found.classes, remarks=remarks, problems=problems))
+    return splits
 
 
-def _suffixes(images: Named, masks: Named) -> tuple[str, str]:
-    """The endings of the images' and of the masks' names without which the most pair up."""
-
-    def common(named: Named) -> Iterable[tuple[str, int]]:
-        endings = Counter(ending for name, _ in named for ending in SUFFIX.findall(name))
-        return endings.most_common(SUFFIXES_TRIED)
-
-    def pairs(suffixes: tuple[str, str]) -> int:
-        keys = dict(_without(images, suffixes[0])), dict(_without(masks, suffixes[1]))
-        return len(keys[0].keys() & keys[1].keys())
-
-    of_images = ["", *(ending for ending, count in common(images) if count == len(images))]
-    of_masks = ["", *(ending for ending, count in common(masks) if 2 * count > len(masks))]
-    return max(product(sorted(of_images, key=len), sorted(of_masks, key=len)), key=pairs)
-
-
-def _without(named: Named, suffix: str) -> Named:
-    return [(name.removesuffix(suffix), path) for name, path in named]
+def _shown(root: Path, paths: list[Path]) -> str:
+    """The one file, or the folder of several."""
+    common = Path(os.path.commonpath(paths))
+    return portable(os.path.relpath(common, root)) + "/" * common.is_dir()

@@ -2,10 +2,13 @@
 
 import colorsys
 import io
+import re
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -16,15 +19,22 @@ from raysegda.errors import InputError
 
 VOID = 255
 MAX_PIXELS = 64_000_000
-IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".ppm", ".pgm", ".tif", ".tiff", ".webp"}
-UNREADABLE_SUFFIXES = {".avif", ".dng", ".exr", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jxl"}
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
+SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+SUFFIXES |= {".pbm", ".pgm", ".ppm"}
+UNREADABLE_SUFFIXES = {".avif", ".dcm", ".dng", ".exr", ".heic", ".heif", ".jp2", ".jxl"}
+PNG_BIT_DEPTH = 24  # the byte of the file that holds it
 
 Box = tuple[int, int]  # width, height
 
 
+def is_picture(path: Path) -> bool:
+    """Kinds that cannot be read count too, so that decoding refuses them by name."""
+    return path.suffix.lower() in SUFFIXES or path.suffix.lower() in UNREADABLE_SUFFIXES
+
+
 def find_images(folder: Path) -> list[Path]:
-    """Kinds that cannot be read are listed too, so that decoding refuses them by name."""
-    return [p for p in walk(folder) if p.suffix.lower() in IMAGE_SUFFIXES | UNREADABLE_SUFFIXES]
+    return [path for path in walk(folder) if is_picture(path)]
 
 
 def name_clashes(named: Iterable[tuple[str, object]]) -> list[str]:
@@ -43,18 +53,62 @@ def _opened(data: bytes, origin: object) -> Iterator[Image.Image]:
     """Only the header is read, so an image past the limit costs nothing."""
     too_large = f"{origin} is over the limit of {MAX_PIXELS:,} pixels. Cut it into tiles."
     try:
-        image = Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "BMP", "PPM", "TIFF", "WEBP"))
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise InputError(too_large)
         yield image
     except Image.DecompressionBombError:
         raise InputError(too_large) from None
     except UnidentifiedImageError:
-        raise InputError(
-            f"{origin} is not a PNG, JPEG, BMP, PPM, TIFF or WebP image. Convert or remove it."
-        ) from None
+        raise InputError(f"{origin} {_why_unreadable(data)}") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{origin} is damaged ({error}). Replace or remove it.") from error
+
+
+def _tiff_pages(data: bytes) -> list[Any]:
+    """Without the previews and overviews that cameras and map tools add. Empty if no TIFF."""
+    if data[:2] not in (b"II", b"MM"):
+        return []
+    import tifffile
+
+    with (
+        suppress(ValueError, IndexError, struct.error),
+        tifffile.TiffFile(io.BytesIO(data)) as tiff,
+    ):
+        pages = (page.aspage() for page in tiff.pages)
+        return [page for page in pages if not (page.is_reduced or page.is_mask)]
+    return []
+
+
+def _why_unreadable(data: bytes) -> str:
+    for page in _tiff_pages(data)[:1]:
+        return (
+            f"is a TIFF with {page.samplesperpixel} bands of {page.dtype}, and only 8-bit grey "
+            "and RGB are read. Save three bands, scaled to 8 bits."
+        )
+    if data.startswith(b"version https://git-lfs"):
+        return "is only a Git LFS pointer. Run `git lfs pull`."
+    if not data or data.startswith((b"\x89PNG", b"\xff\xd8", b"II*", b"MM\0*")):
+        return f"is damaged (it has {len(data):,} bytes and no whole header). Replace or remove it."
+    return "is not a PNG, JPEG, BMP, GIF, PPM, TIFF or WebP image. Convert or remove it."
+
+
+def is_lossy(image: Image.Image, data: bytes) -> bool:
+    if image.format == "WEBP":
+        return b"VP8L" not in data
+    return image.format in ("JPEG", "MPO") or "jpeg" in str(image.info.get("compression"))
+
+
+def has_deep_colour(image: Image.Image, data: bytes) -> bool:
+    """Pillow keeps only the high byte of such values, which is often nearly nothing."""
+    if image.mode.startswith(("I", "F")):
+        return False
+    if image.format == "PPM":
+        header = re.sub(rb"#.*", b"", data[:1000]).split()
+        return header[0] in (b"P3", b"P6") and int(header[3]) > 255
+    if image.format == "PNG":
+        return data[PNG_BIT_DEPTH] == 16
+    return any(np.max(page.bitspersample) > 8 for page in _tiff_pages(data))
 
 
 def stored_size(data: bytes, origin: object) -> Box:
@@ -69,9 +123,22 @@ def open_upright(data: bytes, origin: object) -> Image.Image:
         return image
 
 
+def open_single(data: bytes, origin: object) -> Image.Image:
+    """Refuses a file of which only a part would be read."""
+    pages = _tiff_pages(data)
+    with _opened(data, origin) as image:
+        # A camera's JPEG may hold previews too.
+        count = len(pages) or (1 if image.format == "MPO" else getattr(image, "n_frames", 1))
+    if count > 1:
+        raise InputError(f"{origin} has {count} pages or frames. Save each as a file of its own.")
+    if pages and (0 in pages[0].extrasamples or pages[0].samplesperpixel > len(image.getbands())):
+        raise InputError(f"{origin} {_why_unreadable(data)}")
+    return open_upright(data, origin)
+
+
 def open_photo(data: bytes, origin: object) -> Image.Image:
-    image = open_upright(data, origin)
-    if image.mode.startswith(("I", "F")):
+    image = open_single(data, origin)
+    if image.mode.startswith(("I", "F")) or has_deep_colour(image, data):
         raise InputError(f"{origin} has more than 8 bits per pixel value. Convert it to 8 bits.")
     return image
 

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from raysegda.data.dataset import INDEX, MANIFEST, Dataset, Manifest, StoredFile
+from raysegda.data.dataset import INDEX, MANIFEST, RECEIPTS, Dataset, Manifest, StoredFile
+from raysegda.data.images import is_picture
+from raysegda.data.masks import SPECKS
 from raysegda.data.samples import Remarks, Split
-from raysegda.data.shards import INDEX_SCHEMA, RECEIPTS, Receipt, ShardJob, shard_jobs
+from raysegda.data.shards import INDEX_SCHEMA, Receipt, ShardJob, shard_jobs
 from raysegda.data.sheets import contact_sheet
 from raysegda.errors import InputError, refuse
 from raysegda.storage.files import file_sizes, refuse_overwriting, remove_tree, write_bytes
@@ -24,6 +26,7 @@ from raysegda.storage.paths import in_store
 CONTACT_SHEET = "contact_sheet.png"
 UNUSABLE = "These files cannot be used. Fix them and repeat the command, which keeps its progress:"
 SHARD_NAME = re.compile(r"shard-\d+\.parquet|\.shard-.*\.partial")
+SPECKED_SHARE = 0.1  # In more of the masks than this, stray values are no accident.
 # Marks a folder as ours until its manifest does.
 MARK, MARK_TEXT = f"{RECEIPTS}/README", b"Repeat `raysegda prepare` to finish this.\n"
 
@@ -64,22 +67,29 @@ def _run(parts: list["_Part"], run: Runner) -> list[str]:
     jobs = [(part, job) for part in parts for job in part.begin()]
     for (part, job), receipt in zip(jobs, run([job for _, job in jobs]), strict=True):
         part.receipts[job.number] = receipt
-    return [problem for part in parts for r in part.ordered() for problem in r.problems]
+    return [problem for part in parts for problem in part.problems()]
 
 
 def _refuse_writing_into(src: Path, splits: list[Split], out: Path) -> None:
     tops = {
         file.path.relative_to(src).parts[:-1][:1]
+        if _is_below(file.path, src)
+        else (file.path.parent,)
         for split in splits
         for sample in split.samples
         for file in sample.files
-        if file.member is None
+        # An annotation file beside the folders does not claim them all.
+        if file.member is None and is_picture(file.path)
     }
     sources = [src.joinpath(*top).resolve() for top in tops]
     for split in splits:
         path = out / split.name
         if not in_store(path) and (path == src.resolve() or any(map(path.is_relative_to, sources))):
             raise InputError(f"{path} is among the source files. Choose an OUT beside {src}.")
+
+
+def _is_below(path: Path, folder: Path) -> bool:
+    return path.is_relative_to(folder) and ".." not in path.parts[len(folder.parts) :]
 
 
 def _parts(split: Split, location: Path) -> list["_Part"]:
@@ -141,15 +151,39 @@ class _Part:
     def ordered(self) -> list[Receipt]:
         return [self.receipts[job.number] for job in self.jobs]
 
+    def problems(self) -> list[str]:
+        problems = [problem for receipt in self.ordered() for problem in receipt.problems]
+        specked = self._remarks().get(SPECKS, [])
+        if len(specked) > SPECKED_SHARE * len(self.split.samples):
+            problems.append(
+                f"The masks of {', '.join(specked[:5])} hold values of no class. As {len(specked)} "
+                "masks do, that may be a class: prepare without --classes to see the values, and "
+                "list them as `NAME = VALUE` or `void = VALUE`."
+            )
+        return problems
+
+    def _remarks(self) -> Remarks:
+        return _merged([self.split.remarks, *(receipt.remarks for receipt in self.ordered())])
+
     def _fingerprint(self) -> str:
         """Of the content alone, so that it survives a move or a newer Parquet writer."""
         return _digest([self.split.classes, *(d for r in self.ordered() for d in r.digests)])
 
     def compare(self) -> None:
         assert self.existing is not None
-        if self.existing.manifest.fingerprint != self._fingerprint():
+        manifest = self.existing.manifest
+        names = [row["name"] for receipt in self.ordered() for row in receipt.index]
+        if manifest.fingerprint != self._fingerprint():
             raise _different(self.folder)
-        self.done = not self.existing.problems()
+        # Files that were only renamed are written again, under their new names.
+        self.done = (
+            not self.existing.problems() and self.existing.index["name"].to_pylist() == names
+        )
+        if self.done:
+            current = manifest.model_copy(
+                update=self._own() | {"mask_values": self.split.mask_values}
+            )
+            _write_manifest(self.folder, current)
         self.existing = None
 
     def finish(self) -> None:
@@ -166,9 +200,11 @@ class _Part:
         index = pa.Table.from_pylist([row for r in receipts for row in r.index], INDEX_SCHEMA)
         if not len(index):
             raise InputError(f"No image is left for {self.folder}. Check the download.")
-        remarks = _merged([self.split.remarks, *(receipt.remarks for receipt in receipts)])
-        own = {"fingerprint": self._fingerprint(), "source_stamp": self.stamp, "remarks": remarks}
-        _publish(self.split, self.folder, index, shards, own)
+        _publish(self.split, self.folder, index, shards, self._own())
+
+    def _own(self) -> dict[str, Any]:
+        fingerprint, remarks = self._fingerprint(), self._remarks()
+        return {"fingerprint": fingerprint, "source_stamp": self.stamp, "remarks": remarks}
 
 
 def _join(split: Split, folder: Path, parts: list[_Part]) -> None:
@@ -203,6 +239,7 @@ def _publish(
         count=len(index),
         classes=split.classes,
         class_pixels=np.sum(counts, axis=0).tolist() if counts else None,
+        mask_values=split.mask_values,
         split=split.title,
         official_count=split.official_count,
         index=StoredFile(file=INDEX, rows=len(index), bytes=len(content), sha256=sha256),
@@ -210,8 +247,12 @@ def _publish(
         **own,
     )
     write_bytes(folder / CONTACT_SHEET, contact_sheet(Dataset(folder, manifest)))
-    write_bytes(folder / MANIFEST, manifest.model_dump_json(indent=2, exclude_none=True).encode())
+    _write_manifest(folder, manifest)
     remove_tree(folder / RECEIPTS)
+
+
+def _write_manifest(folder: Path, manifest: Manifest) -> None:
+    write_bytes(folder / MANIFEST, manifest.model_dump_json(indent=2, exclude_none=True).encode())
 
 
 def _merged(several: Iterable[Remarks]) -> Remarks:

@@ -7,20 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
-from raysegda.data.dataset import StoredFile
-from raysegda.data.images import encode_png, open_photo, resize_mask
-from raysegda.data.masks import value_counts
-from raysegda.data.samples import Remarks, Sample
+from raysegda.data.dataset import RECEIPTS, StoredFile
+from raysegda.data.images import VOID, Box, encode_png, open_photo, open_single
+from raysegda.data.masks import brightness, value_counts
+from raysegda.data.samples import Remarks, Sample, wrong_size
+from raysegda.data.sources import SourceFile
 from raysegda.errors import InputError
 from raysegda.storage.files import atomic, file_sha256, write_bytes
 
 SHARD_BYTES = 128 * 2**20
 SHARD_ROWS = 128
-RECEIPTS = "_unfinished"
 
 INDEX_SCHEMA = pa.schema(
     {
@@ -32,9 +33,7 @@ INDEX_SCHEMA = pa.schema(
 )
 SHARD_SCHEMA = pa.schema([*INDEX_SCHEMA, ("image", pa.binary()), ("label", pa.binary())])
 
-RESIZED = "Resized these labels to their images"
 BLANK = "Kept these images, although they are blank"
-TURNED = "Left out these images, which are turned by 90° against their labels"
 
 
 class Receipt(BaseModel):
@@ -114,18 +113,13 @@ class ShardJob:
         row: dict[str, Any] = {"name": sample.name, "width": width, "height": height, "image": data}
         digest = hashlib.sha256(data)
         if label:
-            mask = label.encoding.decode(label.file.read(), label.file)
-            if mask.shape != (height, width):
-                if label.mismatch == "leave out if turned" and mask.shape == (width, height):
-                    remark(TURNED)
-                    return None
-                if label.mismatch != "resize":
-                    raise InputError(
-                        f"{label.file} is {mask.shape[1]}×{mask.shape[0]}, but its image is "
-                        f"{width}×{height} when upright. Export both at one size and rotation."
-                    )
-                mask = resize_mask(mask, image.size)
-                remark(RESIZED)
+            mask, note = label.read(image.size, sample.image)
+            if note:
+                remark(note)
+            if mask is None:
+                return None
+            if sample.valid:
+                mask = np.where(_inside(sample.valid, image.size), mask, np.uint8(VOID))
             row["label"] = encode_png(mask)
             row["class_pixels"] = value_counts(mask)[: self.class_count].tolist()
             digest.update(mask.tobytes())
@@ -133,6 +127,14 @@ class ShardJob:
             remark(BLANK)
         receipt.digests.append(digest.hexdigest())
         return row
+
+
+def _inside(valid: SourceFile, size: Box) -> np.ndarray:
+    """The bright pixels of a mask of 0 and 1, or of black and white."""
+    greys = brightness(open_single(valid.read(), valid))
+    if greys.shape != size[::-1]:
+        raise wrong_size(valid, greys, size)
+    return greys > greys.max() / 2
 
 
 def shard_jobs(folder: Path, samples: Sequence[Sample], class_count: int) -> list[ShardJob]:

@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from raysegda.data.dataset import Dataset
+from raysegda.data.fonts import draw_text
 from raysegda.data.images import PALETTE, VOID, colourise, fit_image, fit_mask
 
 TILE = 256
@@ -36,13 +37,13 @@ def sheet(columns: Sequence[Column], classes: Sequence[str] = ()) -> bytes:
     draw = ImageDraw.Draw(page)
     for index, (title, tiles) in enumerate(columns):
         left = index * (TILE + GAP)
-        draw.text((left, 2), title, "black", font_size=FONT_SIZE)
+        draw_text(page, (left, 2), title, FONT_SIZE)
         for row, picture in enumerate(tiles):
             page.paste(Image.fromarray(picture), (left, LINE + row * row_height))
     for place, (index, name) in enumerate(legend):
         x, y = place % across * LEGEND_WIDTH, top + place // across * LINE
         draw.rectangle((x, y + 2, x + FONT_SIZE, y + 2 + FONT_SIZE), tuple(PALETTE[index]))
-        draw.text((x + LINE, y), name[:20], "black", font_size=FONT_SIZE)
+        draw_text(page, (x + LINE, y), name[:20], FONT_SIZE)
     page.save(png := io.BytesIO(), "PNG", compress_level=1)
     return png.getvalue()
 

@@ -59,8 +59,8 @@ def portable(name: str) -> str:
     return unicodedata.normalize("NFC", text).replace("\\", "/")
 
 
-def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name in LITTER_FOLDERS
+def is_litter(name: str) -> bool:
+    return (name.startswith(".") and name != "..") or name in LITTER_FOLDERS
 
 
 def walk(folder: Path) -> list[Path]:
@@ -74,8 +74,8 @@ def walk(folder: Path) -> list[Path]:
         here = Path(parent)
         # A link back to a folder above would list the same files again and again.
         above = {path.resolve() for path in (here, *here.parents)}
-        folders[:] = [f for f in folders if not _is_litter(f) and (here / f).resolve() not in above]
-        found += [here / name for name in names if not _is_litter(name)]
+        folders[:] = [f for f in folders if not is_litter(f) and (here / f).resolve() not in above]
+        found += [here / name for name in names if not is_litter(name)]
     return sorted(found)
 
 
@@ -98,5 +98,5 @@ def _members(path: Path) -> Iterator[SourceFile]:
         ) from error
     for entry in entries:
         parts = portable(entry.filename).removeprefix("./").split("/")
-        if not entry.is_dir() and not any(map(_is_litter, parts)):
+        if not entry.is_dir() and not any(map(is_litter, parts)):
             yield SourceFile(path, entry.filename, entry.file_size, (entry.CRC,))
