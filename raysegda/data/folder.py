@@ -7,6 +7,7 @@ from pathlib import Path
 from raysegda.data.annotations.formats import read_export
 from raysegda.data.annotations.labelling import label_by_shapes
 from raysegda.data.annotations.shapes import Export
+from raysegda.data.class_search import LIST_NAME
 from raysegda.data.classes import read_classes
 from raysegda.data.images import is_picture, name_clashes
 from raysegda.data.mask_labelling import label_by_masks
@@ -172,9 +173,19 @@ def _valid_masks(found: Labelling, valid: list[Entry]) -> dict[Entry, Entry]:
 def _splits(tree: Tree, found: Labelling, valid_of: dict[Entry, Entry]) -> list[Split]:
     groups = grouped(sorted(found.split_of), found.split_of.__getitem__)
     used = {*found.split_of, *found.sources, *valid_of.values()}
-    others = [e for e in tree.files if is_picture(e.path) or e.path.suffix in LABEL_SUFFIXES]
+    beside = {(source.path.parent, source.path.suffix) for source in found.sources}
+    others = [
+        entry
+        for entry in tree.files
+        if is_picture(entry.path)
+        or entry.path.suffix.lower() in LABEL_SUFFIXES
+        or (
+            (entry.path.parent, entry.path.suffix) in beside
+            and not LIST_NAME.fullmatch(entry.path.name)
+        )
+    ]
     passed = tree.passed_over(used, (entry for entry in others if entry not in found.mentioned))
-    splits = []
+    splits: list[Split] = []
     for split, images in sorted(groups.items()):
         folder = common_folder(images)
         names = [

@@ -73,7 +73,7 @@ def _signatures(dataset: Dataset, rows: list[int]) -> tuple[list[str], np.ndarra
 
     def signature(row: int) -> tuple[str, str]:
         image = dataset.image(row)
-        digest = hashlib.sha256(image).hexdigest()[:32] + str(image.shape)
+        digest = hashlib.sha256(image.data).hexdigest()[:32] + str(image.shape)
         return digest, _resized(image, (THUMBNAIL, THUMBNAIL)).tobytes().hex()
 
     def compute() -> list[tuple[str, str]]:

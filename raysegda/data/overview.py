@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from raysegda.data.dataset import Dataset
+from raysegda.data.samples import DREW
 
 NAMES_SHOWN, SIZES_SHOWN = 6, 3
 
@@ -46,7 +47,8 @@ def overview(dataset: Dataset) -> Overview:
     pixels = dict(zip(manifest.classes, manifest.class_pixels, strict=True))
     if absent := [name for name, count in pixels.items() if not count]:
         lines.append(f"Never occur: {', '.join(absent)}")
-        if void and manifest.split is None:
+        is_drawn = any(text.startswith(DREW) for text in manifest.remarks)
+        if void and manifest.split is None and not is_drawn:
             lines.append(
                 f"Hint: void may have swallowed a class. If the masks' 255 means {absent[-1]}, "
                 f"write `{absent[-1]} = 255` in the classes file, remove OUT and prepare again."

@@ -18,6 +18,7 @@ Mismatch = Literal["refuse", "resize", "leave out if turned"]
 # What the user should know about some files: a sentence, and the files' names.
 Remarks = dict[str, list[str]]
 
+DREW = "Drew the shapes of"
 RESIZED = "Resized these labels to their images"
 TURNED = "Left out these images, which are turned by 90° against their labels"
 

@@ -15,9 +15,7 @@ PAUSES_PER_NOTICE = 15
 WAITS = logging.getLogger("raysegda.waits")
 
 
-def patiently(
-    call: Callable[[], T], is_outage: Callable[[Exception], bool], what: str = "a server"
-) -> T:
+def patiently(call: Callable[[], T], is_outage: Callable[[Exception], bool], what: str) -> T:
     """Repeat `call` while it fails with an outage of `what`, such as "the MLflow server"."""
 
     def tell(state: tenacity.RetryCallState) -> None:

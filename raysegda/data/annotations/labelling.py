@@ -9,7 +9,7 @@ from raysegda.data.classes import IGNORE, ClassList, folded, read_classes
 from raysegda.data.images import VOID
 from raysegda.data.pairing import grouped
 from raysegda.data.roles import PHOTO_FOLDERS
-from raysegda.data.samples import Labelling
+from raysegda.data.samples import DREW, Labelling
 from raysegda.data.sources import portable
 from raysegda.data.tree import Entry
 from raysegda.errors import InputError, refuse
@@ -138,7 +138,7 @@ def _number_the_classes(
     found.remark(f"Classes from {path or f'the {tool} labels'}")
     rest = "void" if background == VOID else names[background]
     top = "later" if exports[0].is_ordered else "smaller"
-    found.remark(f"Drew {tool} shapes, the {top} on top. Pixels outside them are {rest}.")
+    found.remark(f"{DREW} {tool}, the {top} on top. Pixels outside them are {rest}.")
     return {name: known[meaning] for name, meaning in meanings.items()}, background
 
 

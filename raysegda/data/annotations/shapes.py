@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 from pycocotools import mask as coco
 
-from raysegda.data.images import Box, open_upright
+from raysegda.data.images import VOID, Box, open_upright
 from raysegda.data.masks import MaskValue
 from raysegda.data.sources import SourceFile
 from raysegda.data.tree import Entry
@@ -51,7 +51,10 @@ class Export:
 
 def malformed(origin: object, tool: str, error: Exception) -> InputError:
     cause = f"{error} is missing" if isinstance(error, KeyError) else error
-    return InputError(f"{origin} is not a valid {tool} file ({cause}). Export it again.")
+    return InputError(
+        f"{origin} is not a valid {tool} file ({cause}). Export it again or, if the labels are "
+        "elsewhere, name them with --labels."
+    )
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +82,7 @@ class Drawing:
         except MALFORMED as error:
             raise malformed(f"{self.file}, for {image},", self.tool, error) from error
         if not self.is_ordered:
-            regions.sort(key=lambda item: (item[0] != 255, -np.count_nonzero(item[1][2])))
+            regions.sort(key=lambda item: (item[0] != VOID, -np.count_nonzero(item[1][2])))
         mask = np.full(size[::-1], self.background, np.uint8)
         for index, (left, top, covered) in regions:
             covered = covered[max(0, -top) :, max(0, -left) :]
@@ -90,7 +93,7 @@ class Drawing:
 
 def _region(shape: Shape, width: int, height: int) -> Region:
     if shape.kind == "labelme":
-        return _as_labelme_draws(*shape.data, width, height)
+        return _as_labelme_draws(shape, width, height)
     if shape.kind == "runs":
         left, top, across, down, runs = shape.data
         _check_runs(runs, across * down, 4 * width * height)
@@ -126,7 +129,8 @@ def _points(values: Any, width: int, height: int, scale: Any = 1) -> np.ndarray:
     return points
 
 
-def _as_labelme_draws(kind: str, values: Any, png: str | None, width: int, height: int) -> Region:
+def _as_labelme_draws(shape: Shape, width: int, height: int) -> Region:
+    kind, values, png = shape.data
     points = [(x, y) for x, y in _points(values, width, height).tolist()]
     (x, y), page = points[0], Image.new("1", (width, height))
     if kind == "mask":
