@@ -144,7 +144,7 @@ def test_cvat_draws_in_z_order(src):
     (src / "annotations.xml").write_text(
         f"""<annotations><meta><task><labels>{labels}</labels></task></meta>
         <image name="deep/a.jpg" width="40" height="20"><tag label="sunny"/>
-        <mask label="door" rle="1, 4, 1, 4, 1, 4" left="9" top="6" width="5" height="3" z_order="2"/>
+        <mask label="door" rle="1, 4,1,4,1,4" left="9" top="6" width="5" height="3" z_order="2"/>
         <box label="door" xtl="10.5" ytl="8.5" xbr="13.5" ybr="12.5" rotation="90" z_order="1"/>
         <ellipse label="door" cx="20" cy="10" rx="5" ry="3" z_order="-1"/>
         <polygon label="wall" points="2,2;30,2;30,18;2,18" z_order="0"/>

@@ -91,6 +91,15 @@ def _pairs(images: Keys, masks: Keys) -> list[tuple[Entry, Entry]]:
     return [p for key in images.keys() & masks.keys() for p in product(images[key], masks[key])]
 
 
+def _same_numbers(images: _Names, masks: _Names) -> bool:
+    """Whether folders and numbers alone pair every file with exactly one other."""
+    return (
+        len(images.entries) == len(masks.entries) == len(images.numbers)
+        and ((),) not in images.numbers
+        and images.numbers.keys() == masks.numbers.keys()
+    )
+
+
 def _by_name(images: _Names, masks: _Names) -> Iterator[Match]:
     """The way of naming that pairs the most, then any other that the masks left over have."""
     plain = ("", "")
@@ -104,12 +113,10 @@ def _by_name(images: _Names, masks: _Names) -> Iterator[Match]:
         for forms in product(most, masks.forms)
     }
     ranked = sorted(options, key=lambda forms: -len(options[forms]))
-    count = len(images.entries)
-    if not equal and len(options[ranked[0]]) < count == len(masks.entries) == len(images.numbers):
-        if ((),) not in images.numbers and images.numbers.keys() == masks.numbers.keys():
-            rule = "Paired each image with the mask that has its folder and the numbers in its name"
-            yield Match(_pairs(images.numbers, masks.numbers), rule, plain, images.entries)
-            return
+    if not equal and len(options[ranked[0]]) < len(images.entries) and _same_numbers(images, masks):
+        rule = "Paired each image with the mask that has its folder and the numbers in its name"
+        yield Match(_pairs(images.numbers, masks.numbers), rule, plain, images.entries)
+        return
     taken: set[Entry] = set()
     for forms in (forms for forms in ranked if forms[0] == ranked[0][0]):
         pairs = _pairs(images.keys(forms[0]), masks.keys(forms[1]))
