@@ -29,6 +29,7 @@ def read(tmp_path, content, name="classes.txt"):
         ("__ignore__\t-1\nsky\t0\ntraffic light\t255", [0, 255]),
         ("70 130 180\tsky\n250 170 30 traffic light\n0 0 0\tVoid", COLOURS),
         ("name,r,g,b\nsky,70,130,180\ntraffic light,250,170,30", COLOURS),
+        ("b,g,r,name,note\n180,130,70,sky,up\n30,170,250,traffic light,pole", COLOURS),
         ("sky (70, 130, 180)\ntraffic light #FAAA1E", COLOURS),
         ("# label:color_rgb:parts:actions\nsky:70,130,180::\ntraffic light:250,170,30::", COLOURS),
     ],

@@ -118,7 +118,7 @@ def test_a_missing_mask_is_not_made_up_from_another_name(root):
 @pytest.mark.parametrize(
     ("images", "masks"),
     [("S/images/{}.png", "S/masks/{}.png"), ("img/S/{}.png", "ann/S/{}.png"),
-     ("S/{}.png", "S_labels/{}_L.png")],
+     ("S/{}.png", "S_labels/{}_L.png"), ("S_{}.bmp", "S_{}_anno.bmp")],
 )  # fmt: skip
 def test_splits_stay_apart(root, images, masks):
     for split, numbers in {"training": (1, 2), "valid": (2, 3, 4)}.items():
@@ -128,6 +128,21 @@ def test_splits_stay_apart(root, images, masks):
     assert_paired(datasets["train"], (1, 2))
     assert_paired(datasets["val"], (2, 3, 4))
     assert (len(datasets["test"]), datasets["test"].labelled) == (3, False)
+
+
+def test_a_split_whose_masks_do_not_pair_is_not_taken_as_unlabelled(root):
+    write(root, "train/images/{}.png", "train/labels/{}.png")
+    write(root, "val/images/{}.png", "val/truth/9{}.png")
+    with pytest.raises(InputError, match=r"val/images/3\.png has no mask"):
+        prepare(root)
+
+
+def test_flat_renderings_with_masks_of_their_own_are_photos(root):
+    colours = np.array([(30, 90, 30), (200, 40, 40)], np.uint8)
+    write(root, None, "rgb/{}.png", make=lambda number: colours[mask(number)])
+    write(root, None, "truth/{}.png")
+    dataset = prepare(root)[""]
+    assert np.array_equal(dataset.image(0), colours[dataset.label(0)])
 
 
 def test_voc_has_its_own_colours_and_splits(root):

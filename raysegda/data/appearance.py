@@ -21,6 +21,8 @@ class Look(Enum):
     MASK = "mask"
     # A mask that is empty or has soft edges, or else a blank frame or a scanned page.
     EITHER = "either"
+    # Flat colours and no black: a mask, unless it has a mask of its own, as a rendering may.
+    FLAT = "flat"
 
 
 def looks(pictures: list[Entry]) -> dict[Entry, Look]:
@@ -59,7 +61,8 @@ def look(entry: Entry) -> Look:
         inside = values[:, 1:] != distinct[counts.argmax()]
         flat = (values[:, 1:] == values[:, :-1])[inside].sum() > FLAT_SHARE * inside.sum()
         if len(distinct) <= FEW_VALUES or (len(distinct) <= 256 and flat):
-            return Look.MASK
+            is_colour = len(image.getbands()) > 1 and (distinct % 0x010101).any()
+            return Look.FLAT if is_colour and distinct[0] else Look.MASK
     greys = greys_of(image)
     if greys is not None and ((greys < 16) | (greys > 239))[::step].mean() > BLACK_OR_WHITE_SHARE:
         return Look.EITHER

@@ -18,6 +18,12 @@ HEADER_WORDS = re.compile(
     r"|rgb|list|of|[rgb]\b)[\W_]*)+",
     re.I,
 )
+COLUMNS = (
+    r"(class|label|pixel)?[ _]?(id|index|number|value)",
+    r"(class|label)?[ _]?name|class|label",
+    *("r|red", "g|green", "b|blue"),
+)
+MAX_LINE = 1000
 REMEDY = "Put each value after an equals sign, as in `road = 7` or `road = (128, 64, 128)`."
 
 
@@ -55,10 +61,30 @@ def _row(line: int, text: str) -> Row | None:
     return Row(line, names[0], numbers, colours) if fits else None
 
 
+def _by_header(lines: list[tuple[int, str]]) -> list[tuple[int, str]] | None:
+    """The rows as number, name and colour, if a header names those columns among any others."""
+    header, *rows = (_cells(text) for _, text in lines)
+    found = [
+        [k for k, title in enumerate(header) if re.fullmatch(pattern, title, re.I)]
+        for pattern in COLUMNS
+    ]
+    if tuple(map(len, found)) not in ((1, 1, 0, 0, 0), (0, 1, 1, 1, 1), (1, 1, 1, 1, 1)):
+        return None
+    # A column of colours under another title must not be dropped.
+    if any(len(row) != len(header) for row in rows) or re.search(
+        "colou?r|rgb|hex", lines[0][1], re.I
+    ):
+        return None
+    texts = (",".join(f'"{row[k]}"' for own in found for k in own) for row in rows)
+    return list(zip((number for number, _ in lines[1:]), texts, strict=True))
+
+
 def table_rows(path: Path, lines: list[tuple[int, str]]) -> list[Row] | None:
     """None if the lines are bare names."""
     lines = [(n, text) for n, text in lines if _cells(text) and not re.match(r"\s*#\s", text)]
-    rows = [_row(*line) for line in lines]
+    titled = _by_header(lines) if lines else None
+    lines = titled or lines
+    rows = [_row(*line) if len(line[1]) <= MAX_LINE else None for line in lines]
     found = [row for row in rows if row]
     spaced = all(len(_cells(text)) == 1 for (_, text), row in zip(lines, rows, strict=True) if row)
     # Names such as "grade 1" and "grade 2", or one such as "2 wheeler".
@@ -67,7 +93,7 @@ def table_rows(path: Path, lines: list[tuple[int, str]]) -> list[Row] | None:
     if not found or (spaced and not any(row.colours for row in found) and (repeats or few)):
         return None
     header = _cells(lines[0][1])
-    if not rows[0] and (len(header) > 1 or HEADER_WORDS.fullmatch(header[0])):
+    if not rows[0] and not titled and (len(header) > 1 or HEADER_WORDS.fullmatch(header[0])):
         lines, rows = lines[1:], rows[1:]
     shape = len(found[0].numbers), len(found[0].colours)
     for (number, text), row in zip(lines, rows, strict=True):
@@ -76,7 +102,7 @@ def table_rows(path: Path, lines: list[tuple[int, str]]) -> list[Row] | None:
                 f"{path}, line {number}: {text.strip()!r} is not a name and a value as line "
                 f"{found[0].line} is. Remove a title or an extra column. {REMEDY}"
             )
-    if shape == (1, 1):
+    if shape == (1, 1) and not titled:
         _refuse_unless_numbers_lead(path, found)
     return sorted(found, key=lambda row: row.numbers)
 

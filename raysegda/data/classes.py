@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from raysegda.data.class_tables import HEADER_WORDS, REMEDY, Row, mapping_rows, table_rows
+from raysegda.data.class_tables import HEADER_WORDS, MAX_LINE, REMEDY, Row, mapping_rows, table_rows
 from raysegda.data.images import VOID, is_picture
 from raysegda.data.masks import MAX_VALUE, Encoding, colour_value
 from raysegda.errors import InputError
@@ -65,7 +65,9 @@ def _own_rows(path: Path, lines: list[tuple[int, str]]) -> list[Row]:
                 f"{path} has an empty line {number}, which makes the later class numbers "
                 "ambiguous. Remove it, or name that class."
             )
-        if re.search(r"\d+[ ,;]+\d+[ ,;]+\d+|#[0-9a-fA-F]{6}|[:,;] ?\d+$|^\d+ ?[:,;]", name):
+        if is_name(name) and re.search(
+            r"\d+[ ,;]+\d+[ ,;]+\d+|#[0-9a-fA-F]{6}|[:,;] ?\d+$|^\d+ ?[:,;]", name
+        ):
             raise InputError(f"{where}: {name!r} seems to hold a value or colour. {REMEDY}")
         if equals:
             _read_entries(where, entries, row)
@@ -112,7 +114,7 @@ def _class_list(path: Path, rows: list[Row], is_bare: bool = False) -> ClassList
     aliases: dict[str, int] = {}
     for row in rows:
         where = f"{path}, line {row.line}"
-        if row.name.startswith("#") or not row.name.isprintable() or is_picture(Path(row.name)):
+        if row.name.startswith("#") or not is_name(row.name) or is_picture(Path(row.name)):
             raise InputError(f"{where}: {row.name!r} is not a class name. Keep only names.")
         index = VOID if row.name == IGNORE else len(names)
         names += [] if row.name == IGNORE else [row.name]
@@ -155,6 +157,10 @@ def _encoding(
         return Encoding(colours, STRAY, by_colour=True)
     is_grey = all(colour == (colour & 255) * 0x010101 for colour in colours.keys() - {VOC_VOID})
     return Encoding(colours, STRAY, by_colour=True, numbered=None if is_grey else numbered)
+
+
+def is_name(text: str) -> bool:
+    return 0 < len(text) <= MAX_LINE and not re.search(r"[\x00-\x1f\x7f-\x9f\ufeff]", text)
 
 
 def folded(name: str) -> str:

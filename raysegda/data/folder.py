@@ -126,7 +126,8 @@ def _unlabelled(tree: Tree, photos: list[Entry]) -> Labelling:
     if not photos and tree.pictures:
         raise InputError(
             f"Every picture in {tree.root}, such as {tree.pictures[0].shown}, looks like a mask. "
-            "Give the folder that also holds the photos or, if these are they, add `--images .`."
+            "Give the folder that also holds the photos or, if these are they, put them in images/ "
+            "or add `--images .`."
         )
     if not photos:
         kinds = sorted({entry.path.suffix for entry in tree.files} - {""})[:SHOWN]
@@ -197,11 +198,16 @@ def _splits(tree: Tree, found: Labelling, valid_of: dict[Entry, Entry]) -> list[
             )
             for name, e in zip(names, images, strict=True)
         ]
-        remarks: Remarks = {f"Images from {folder or './'}": []}
-        if labels := [s.label.file.path for s in samples if s.label and s.label.file != s.image]:
-            remarks[f"Labels from {_shown(tree.root, labels)}"] = []
-        if masks := [valid_of[image].path for image in images if image in valid_of]:
-            remarks[f"Void outside the masks in {_shown(tree.root, masks)}"] = []
+        labels = [s.label.file.path for s in samples if s.label and s.label.file != s.image]
+        remarks = (
+            _origin("Images from", tree.root, [image.path for image in images])
+            | _origin("Labels from", tree.root, labels)
+            | _origin(
+                "Void outside the masks in",
+                tree.root,
+                [valid_of[e].path for e in images if e in valid_of],
+            )
+        )
         for own in ("", split) if len(groups) > 1 else found.remarks:
             remarks |= found.remarks.get(own, {})
         remarks |= {"Passed over": passed} if passed else {}
@@ -212,7 +218,11 @@ def _splits(tree: Tree, found: Labelling, valid_of: dict[Entry, Entry]) -> list[
     return splits
 
 
-def _shown(root: Path, paths: list[Path]) -> str:
-    """The one file, or the folder of several."""
+def _origin(text: str, root: Path, paths: list[Path]) -> Remarks:
+    """Names the one file, or the folder of several with the subfolders that hold them."""
+    if not paths:
+        return {}
     common = Path(os.path.commonpath(paths))
-    return portable(os.path.relpath(common, root)) + "/" * common.is_dir()
+    below = {path.parent for path in paths} - {common, common.parent}
+    shown = portable(os.path.relpath(common, root)) + "/" * common.is_dir()
+    return {f"{text} {shown}": sorted(portable(f"{f.relative_to(common)}/") for f in below)}

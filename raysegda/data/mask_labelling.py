@@ -12,7 +12,7 @@ from raysegda.data.pairing import Match
 from raysegda.data.roles import VOC_FOLDERS
 from raysegda.data.samples import Label, Labelling
 from raysegda.data.sources import portable
-from raysegda.data.tree import Entry, Tree, common_folder, split_in
+from raysegda.data.tree import Entry, Tree, split_in
 from raysegda.errors import InputError
 
 
@@ -40,10 +40,10 @@ def label_by_masks(
 
     folders = {mask.path.parent for mask in found.sources}
     orphans = [m for m in masks if m not in found.sources and m.path.parent in folders]
-    # A split, such as test, may come without labels. A masks' folder for it says that it has some.
-    roles = {mask.folders[:1] for mask in found.sources}
+    # A split, such as test, may come without labels, but not with masks that fail to pair.
     labelled = {image.split for image, _ in pairs}
-    expected = labelled | {mask.split for mask in masks if mask.folders[:1] in roles}
+    mask_counts, photo_counts = (Counter(e.split for e in entries) for entries in (masks, photos))
+    expected = labelled | {s for s, count in mask_counts.items() if 2 * count > photo_counts[s]}
     match_of = {image: match for match in kept for image in match.candidates}
     # Pictures beside the folders of images, such as a README's, are no part of the dataset.
     if all("/" in image.shown for image in found.labels):
@@ -54,10 +54,9 @@ def label_by_masks(
         elif pairs[0][1].is_in(VOC_FOLDERS) and image in match_of:
             found.leave_out(image)
         elif image in match_of or (image.split and image.split not in labelled):
-            folder = common_folder(m for _, m in match_of.get(image, kept[0]).pairs) or "./"
             found.problems.append(
-                f"{image} has no mask. Add one to {folder}, or remove the image, or choose the "
-                "images with --images."
+                f"{image} has no mask. Add one that is named as {pairs[0][1].shown} is after "
+                f"{pairs[0][0].shown}, or remove the image, or choose the images with --images."
             )
     for mask in orphans:
         if found.problems:

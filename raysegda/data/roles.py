@@ -60,12 +60,15 @@ def _pool(pictures: list[Entry]) -> tuple[list[Entry], bool]:
 def _by_look(pictures: list[Entry], trusted: bool) -> tuple[list[Entry], list[Entry]]:
     """`trusted` pictures are photos even if all of them are as flat as masks."""
     found = looks(pictures)
-    photos, masks, either = ([e for e in pictures if found[e] == look] for look in Look)
+    photos, masks, either, flat = ([e for e in pictures if found[e] == look] for look in Look)
+    if not photos and flat and matches(flat, masks):
+        photos, flat = flat, []
+    masks = sorted(masks + flat)
     if not photos:
         if trusted and not (either and masks):
             return pictures, []
-        # Unless blank masks lie among the others, these are the photos.
-        has_photos = not masks or (trusted or bool(matches(either, masks)))
+        # The doubtful ones are the photos, unless they are blank masks among the others.
+        has_photos = not masks or trusted or bool(matches(either, masks))
         return (either, masks) if has_photos else ([], pictures)
     paired = {mask for match in matches(photos, either) for _, mask in match.pairs}
     return sorted({*photos, *either} - paired), sorted({*masks, *paired})

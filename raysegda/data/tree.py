@@ -62,6 +62,9 @@ class Tree:
         self._has_splits = len(set(map(split_in, folders)) - {""}) > 1 or any(
             map(SPLIT.fullmatch, folders)
         )
+        # In a flat download, every picture's name may tell its split, as train_1.bmp does.
+        named = {split_in(path.stem) for path in paths if is_picture(path)}
+        self._has_named_splits = not self._has_splits and len(named) > 1 and "" not in named
         self.files = [self._entry(path) for path in paths]
         self.pictures = [entry for entry in self.files if is_picture(entry.path)]
 
@@ -71,6 +74,8 @@ class Tree:
         split = next(filter(None, map(split_in, folders)), "") if self._has_splits else ""
         if split:
             folders = [SPLIT.sub("", folder).strip("-_. ") for folder in folders]
+        elif self._has_named_splits:
+            split = split_in(Path(name).stem)
         return Entry(path, shown, Path(name).stem, split, tuple(filter(None, folders)))
 
     def select(self, option: str, where: str | Path) -> list[Entry]:

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 import numpy as np
 
 from raysegda.data.annotations.shapes import MALFORMED, Export, Page, Shape, malformed
+from raysegda.data.classes import folded, is_name
 from raysegda.data.tree import Entry, split_in
 from raysegda.errors import InputError
 
@@ -47,13 +48,19 @@ def read_export(entry: Entry, stems: set[str]) -> Export | None:
         raise malformed(entry, tool, error) from error
 
 
+def _name(written: object) -> str:
+    if written is None or not is_name(name := folded(str(written))):
+        raise ValueError(f"{written!r:.80} is not a class name")
+    return name
+
+
 def _box(left: float, top: float, right: float, bottom: float) -> list[float]:
     return [left, top, right, top, right, bottom, left, bottom]
 
 
 def _coco(entry: Entry, content: dict[str, Any]) -> Export:
     categories = sorted(content["categories"], key=lambda category: int(category["id"]))
-    names = {int(category["id"]): str(category["name"]) for category in categories}
+    names = {int(category["id"]): _name(category["name"]) for category in categories}
     shapes, used = defaultdict(list), set()
     for item in content.get("annotations") or []:
         if "segments_info" in item:
@@ -88,7 +95,7 @@ def _coco(entry: Entry, content: dict[str, Any]) -> Export:
 def _labelme(entry: Entry, content: dict[str, Any]) -> Export:
     shapes = [
         Shape(
-            str(shape["label"]),
+            _name(shape["label"]),
             "labelme",
             (shape.get("shape_type") or "polygon", shape["points"], shape.get("mask")),
         )
@@ -138,7 +145,7 @@ def _cvat(entry: Entry, root: ElementTree.Element) -> Export:
     tags = {tag.get("label") for tag in root.iterfind("image/tag")}
     tags -= {shape.name for page in pages for shape in page.shapes}
     labels = [label for label in root.iterfind("meta//label") if label.findtext("type") != "tag"]
-    names = [label.findtext("name", "") for label in labels]
+    names = [_name(label.findtext("name")) for label in labels]
     return Export("CVAT", pages, [name for name in names if name not in tags])
 
 
@@ -146,7 +153,7 @@ def _cvat_shape(item: ElementTree.Element) -> Shape | None:
     def numbers(*keys: str) -> list[float]:
         return [float(word) for key in keys for word in re.split("[,;]", item.attrib[key])]
 
-    name = item.attrib["label"]
+    name = _name(item.attrib["label"])
     if item.tag == "mask":
         *place, runs = (
             list(map(int, numbers(k))) for k in ("left", "top", "width", "height", "rle")

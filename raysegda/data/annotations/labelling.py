@@ -105,7 +105,7 @@ def _number_the_classes(
     """The class index of each name on a shape, and of the pixels that no shape covers."""
     tool, pages = exports[0].tool, [page for export in exports for page in export.pages]
     written = sorted({s.name for page in pages for s in page.shapes if s.name is not None})
-    meanings = {name: folded(name) for name in written}
+    meanings = {name: name for name in written}
     listed = [name for export in exports for name in export.classes]
     needs_list = tool == "YOLO" or not (given or listed)
     own = own_class_list(root, (page.source for page in pages)) if needs_list else None
@@ -117,7 +117,7 @@ def _number_the_classes(
             named = classes
         meanings = _yolo_names(named, written)
         _check_yolo_numbers(named, path, written, meanings, trusted=path == own)
-    names = classes.names if classes else [*dict.fromkeys(map(folded, listed + written))]
+    names = classes.names if classes else [*dict.fromkeys(listed + written)]
     names = [name for name in names if name != IGNORE]
     aliases = classes.aliases if classes else {}
     if not any(map(_is_background, [*names, *aliases])):
