@@ -12,7 +12,6 @@ RUN apt-get update \
 COPY pyproject.toml README.md /opt/raysegda/
 COPY raysegda /opt/raysegda/raysegda
 RUN pip install --no-cache-dir "/opt/raysegda[cluster,server]"
-COPY sweeps /opt/raysegda/sweeps
 COPY cluster/mlflow/serve.sh /opt/raysegda/serve-mlflow.sh
 
 ENV RAY_USAGE_STATS_ENABLED=0 MLFLOW_DISABLE_TELEMETRY=true

@@ -21,7 +21,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-START_SECONDS, IDLE_SECONDS = 120, 15
+START_SECONDS, IDLE_SECONDS = 120, 30
 # It starts nodes on this machine. Ray's wheel lacks the file that its short name needs.
 PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 FAKE_HEAD_ID = "f" * 51 + "00000"
@@ -74,7 +74,7 @@ class LocalCluster:
         self._start(head | {"num_cpus": 0} | options, dict(variables))
 
     def start_autoscaling_head(
-        self, node: dict[str, int], most: int, cpus: int = 0, version: int = 2
+        self, node: dict[str, int], most: int, cpus: int = 0, version: int = 2, **options: Any
     ) -> None:
         """Ray's autoscaler adds up to `most` nodes with these resources, and ends idle ones."""
         provider = {"type": "external", "module": PROVIDER, "gcs_address": f"127.0.0.1:{self.port}"}
@@ -107,7 +107,8 @@ class LocalCluster:
             "RAY_CLOUD_INSTANCE_ID": FAKE_HEAD_ID,
             "RAY_OVERRIDE_NODE_ID_FOR_TESTING": FAKE_HEAD_ID,
         }
-        self.start_head(variables, num_cpus=cpus, no_monitor=False, autoscaling_config=str(file))
+        options |= {"num_cpus": cpus, "no_monitor": False, "autoscaling_config": str(file)}
+        self.start_head(variables, **options)
 
     def add_node(self, cpus: int = 1, **variables: str) -> subprocess.Popen[bytes]:
         return self._start({"gcs_address": f"127.0.0.1:{self.port}", "num_cpus": cpus}, variables)

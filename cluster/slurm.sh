@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs one raysegda command on a Ray cluster inside a Slurm allocation. See README.md.
-#   sbatch cluster/slurm.sh sweep sweeps/prn-table3.yaml data.root=/shared/shards --out /shared/runs/t3
+#   sbatch cluster/slurm.sh sweep prn-table3 data.root=/shared/shards --out /shared/runs/t3
 #SBATCH --job-name=raysegda
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1

@@ -26,7 +26,7 @@ def autoscaling(node, most, **options):
         guard = {"PYTHONPATH": str(REPOSITORY / "tests/guard"), "OUTSIDE_LOG": str(outside)}
         cluster = LocalCluster(Path(folder), os.environ | guard)
         try:
-            cluster.start_autoscaling_head(node, most, **options)
+            cluster.start_autoscaling_head(node, most, include_dashboard=False, **options)
             yield cluster
         finally:
             cluster.close()
@@ -46,6 +46,7 @@ def added_nodes(cluster):
 def test_sweep_grows_from_no_node_to_two_and_back(version, tiny, tmp_path):
     (tmp_path / "s.yaml").write_text("base: [source-only, laptop]\nseeds: [0, 1, 2]")
     arguments = ["sweep", "s.yaml", *as_arguments(tiny | {"train.steps": 40}), "--out", "out"]
+    arguments += ["sweep.concurrent=2"] if version == 1 else []
     with autoscaling({"CPU": 1}, 2, version=version) as cluster:
         assert added_nodes(cluster) == []
         spread = []
@@ -66,9 +67,9 @@ def test_sweep_grows_from_no_node_to_two_and_back(version, tiny, tmp_path):
 
 def test_what_the_cluster_can_never_supply_is_refused(tiny, tmp_path):
     with autoscaling({"CPU": 1}, 2) as cluster:
-        for setting, words in [({"train.device": "gpu"}, "0 GPUs"), ({"train.workers": 9}, "is 9")]:
+        for setting, kind in [({"train.device": "gpu"}, "GPU"), ({"train.workers": 9}, "CPU")]:
             done = command(train_command(tiny | setting), tmp_path, variables=cluster.variables)
-            assert (done.code, words in done.stderr) == (2, True), done.stderr
+            assert (done.code, f"cannot supply a {kind}" in done.stderr) == (2, True), done.stderr
         assert added_nodes(cluster) == []
 
 
@@ -78,5 +79,8 @@ def test_head_with_cpus_asks_for_a_gpu_unless_told_not_to(tiny, tmp_path):
         arguments = train_command(tiny | {"train.device": "cpu"}, "cpu")
         assert command(arguments, tmp_path, variables=cluster.variables).code == 0
         assert added_nodes(cluster) == []
+        too_many = train_command(tiny | {"train.workers": 2}, "two")
+        done = command(too_many, tmp_path, variables=cluster.variables)
+        assert (done.code, "cannot supply a GPU" in done.stderr) == (2, True), done.stderr
         done = command(train_command(tiny), tmp_path, variables=cluster.variables)
         assert (done.code, "cannot use its GPU" in done.stderr) == (1, True), done.stderr

@@ -30,8 +30,8 @@ def test_launcher_file_is_valid_private_and_on_spot_workers():
 
 def test_rayjob_runs_a_valid_sweep():
     words = shlex.split(read_yaml(CLUSTER / "kuberay/rayjob.yaml")["spec"]["entrypoint"])
-    file = REPOSITORY / words[2].removeprefix("/opt/raysegda/")
-    assert api.plan_sweep(file, configs_and_overrides(words[3 : words.index("--out")])[1]).trials
+    overrides = configs_and_overrides(words[3 : words.index("--out")])[1]
+    assert api.plan_sweep(words[2], overrides).trials
 
 
 def test_pods_have_room_for_their_cache():

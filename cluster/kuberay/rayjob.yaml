@@ -7,7 +7,7 @@ metadata:
 spec:
   clusterSelector: {ray.io/cluster: raysegda}
   entrypoint: >-
-    raysegda sweep /opt/raysegda/sweeps/prn-table3.yaml data.root=s3://BUCKET/shards
+    raysegda sweep prn-table3 data.root=s3://BUCKET/shards
     --out s3://BUCKET/runs/prn-table3 --register prn
   runtimeEnvYAML: |
     env_vars: {RAYSEGDA_DETACHED: "1", RAY_JOB_STOP_WAIT_TIME_S: "60"}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from uuid import uuid4
 
 import ray
-from ray._private import node, ray_constants, services, worker
+from ray._private import node, ray_constants, services, utils, worker
 from ray.experimental.internal_kv import internal_kv_get_gcs_client
 
 
@@ -45,6 +45,8 @@ def private_daemons() -> Iterator[None]:
         (node.Node, "start_api_server", lambda *_, **__: None),
         # An autoscaler with nothing to scale.
         (node.Node, "start_monitor", lambda _: None),
+        # The node's agent then leaves out the parts that serve the dashboard.
+        (utils, "get_dashboard_dependency_error", ImportError),
         # A signal to the whole process group, as from `timeout`, would end the daemons, and Ray
         # would then end this process before it has closed its runs. They still die with it.
         (services, "ConsolePopen", partial(services.ConsolePopen, process_group=0)),

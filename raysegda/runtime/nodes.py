@@ -22,13 +22,17 @@ def usable_nodes(train: TrainSettings, wanted: int, limit: int | None) -> list[R
     trials = min(wanted, limit or MAX_TRIALS_ASKED)
     if autoscaler_report() is None:
         return _alive()
-    if train.device != "cpu":
-        nodes = _grown("GPU", train.workers, trials)
-        if train.workers > 1 and not _total(nodes, "GPU"):
-            nodes = _grown("GPU", 1, 1)  # Too few GPUs are an error, and no reason to use CPUs.
-        if train.device == "gpu" or _total(nodes, "GPU"):
+    for kind in ["GPU", "CPU"] if train.device == "auto" else [train.device.upper()]:
+        nodes = _grown(kind, train.workers, trials)
+        if _total(nodes, kind) >= train.workers:
             return nodes
-    return _grown("CPU", train.workers, trials)
+        # Too few GPUs are an error, and no reason to use CPUs.
+        if kind == "GPU" and train.workers > 1 and _grown(kind, 1, 1, wait=False):
+            break
+    raise InputError(
+        f"train.workers is {train.workers}, but the autoscaler cannot supply a {kind} for each. "
+        "Raise its limits, use fewer workers, or change train.device."
+    )
 
 
 def gpu_problem() -> str | None:
@@ -54,19 +58,19 @@ def _this_machine(train: TrainSettings) -> Resources:
     return node
 
 
-def _alive() -> list[Resources]:
-    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+def _alive(kind: str = "CPU") -> list[Resources]:
+    return [n["Resources"] for n in ray.nodes() if n["Alive"] and n["Resources"].get(kind)]
 
 
 def _total(nodes: list[Resources], kind: str) -> float:
-    return sum(node.get(kind, 0) for node in nodes)
+    return sum(node[kind] for node in nodes)
 
 
-def _grown(kind: str, workers: int, trials: int) -> list[Resources]:
+def _grown(kind: str, workers: int, trials: int, wait: bool = True) -> list[Resources]:
     """Ask for a GPU or CPU per worker. Returns once a trial has room, or no more nodes come."""
-    if _total(_alive(), kind) >= trials * workers:
-        return _alive()
-    WAITS.warning("Asking the autoscaler for nodes with %d %ss in all.", trials * workers, kind)
+    if _total(nodes := _alive(kind), kind) >= trials * workers:
+        return nodes
+    WAITS.warning("Asking the autoscaler for %d × %s.", trials * workers, kind)
     requests = [placement_group([{kind: 1}] * workers) for _ in range(trials)]
     placed = [request.ready() for request in requests]
     last, heard, quiet_rounds, said = autoscaler_report(), time.monotonic(), 0, False
@@ -80,15 +84,16 @@ def _grown(kind: str, workers: int, trials: int) -> list[Resources]:
                 continue
             last, heard = report, time.monotonic()
             quiet_rounds = 0 if report.growing else quiet_rounds + 1
-            if report.growing and ready:  # The nodes to come are taken to be like those here.
-                nodes = _alive()
-                largest = max(nodes, key=lambda node: node.get(kind, 0))
+            if report.growing and (ready or not wait):
+                # The nodes to come are taken to be like the largest here.
+                nodes = _alive(kind)
+                largest = max(nodes, key=lambda node: node[kind], default={kind: 1})
                 missing = (trials - report.refused) * workers - _total(nodes, kind)
                 return nodes + [largest] * int(-(-missing // largest[kind]))
             if report.growing and not said:
                 WAITS.warning("Waiting for those nodes to start. `ray status` shows them.")
                 said = True
-        return _alive()
+        return _alive(kind)
     finally:
         for request in requests:
             remove_placement_group(request)

@@ -20,8 +20,9 @@ from raysegda.runtime.internals import start_shared_actors, torch_config, torch_
 from raysegda.runtime.work_queue import TrainingTask, WorkQueue
 from raysegda.runtime.worker import work
 from raysegda.storage.files import write_text
+from raysegda.storage.retry import WAITS
 
-LEAVING_SECONDS = 20
+QUIET_SECONDS, LEAVING_SECONDS = 4, 20
 
 
 @dataclass(frozen=True)
@@ -74,9 +75,16 @@ def worker_pool(slots: Slots) -> Iterator[WorkerPool]:
             yield WorkerPool(queue)
         finally:
             queue.close.remote()
-            deadline = time.monotonic() + LEAVING_SECONDS
-            for thread in filter(threading.Thread.is_alive, threads):
-                thread.join(max(deadline - time.monotonic(), 0))
+            if not _joined(threads, QUIET_SECONDS):
+                WAITS.warning("Waiting for the workers to end.")
+                _joined(threads, LEAVING_SECONDS)
+
+
+def _joined(threads: list[threading.Thread], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    for thread in filter(threading.Thread.is_alive, threads):
+        thread.join(max(deadline - time.monotonic(), 0))
+    return not any(thread.is_alive() for thread in threads)
 
 
 def _trainer(queue: Any, group: int, slots: Slots, scratch: str) -> Any:
@@ -104,9 +112,9 @@ def _trainer(queue: Any, group: int, slots: Slots, scratch: str) -> Any:
 
 
 def _fit(queue: Any, group: int, trainer: Any) -> None:
+    reason = "All of them have left."
     try:
         trainer.fit()
     except Exception as error:
-        queue.ended.remote(group, str(error).strip())
-    else:
-        queue.ended.remote(group, "All of them have left.")
+        reason = str(error).strip()
+    queue.ended.remote(group, reason)

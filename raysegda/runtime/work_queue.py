@@ -129,6 +129,8 @@ class WorkQueue:
 
     async def may_restart(self, group: int, error: str | None) -> bool:
         """The group has lost its workers, or, with no error, has found no room for them."""
+        if self._closed.is_set():
+            return False
         self._up.discard(group)
         entry = self._held.get(group)
         if error is None:
@@ -142,12 +144,14 @@ class WorkQueue:
             self._losses[group] = 1 if steady else self._losses[group] + 1
             if self._losses[group] >= MAX_LOSSES:
                 await self.finish(group, error)
-            elif entry and self._needed:
+            elif entry:
                 self._news.append(f"{entry.task.run.path.name} lost its workers. Restarting them.")
         wanted = group in self._held or len(self._up) < self._needed
-        return wanted and not self._closed.is_set() and self._losses[group] < MAX_LOSSES
+        return wanted and self._losses[group] < MAX_LOSSES
 
     async def ended(self, group: int, error: str) -> None:
+        if self._closed.is_set():  # What was broken off has not failed.
+            return
         await self.finish(group, error)
         self._up.discard(group)
         self._present.discard(group)
