@@ -35,6 +35,7 @@ def cluster():
 @pytest.mark.usefixtures("cluster")
 class TestOnOneCluster:
     def test_stream_follows_the_plan_from_any_step_in_bounded_memory(self, tiny, monkeypatch):
+        monkeypatch.setattr(streams, "BLOCK_STEPS", 16)
         monkeypatch.setattr(streams, "WINDOW_BLOCKS", 2)
         config = experiment("prn", tiny | {"data.crop": 128}).config
         steps = range(32_500, 32_900)

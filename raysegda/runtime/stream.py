@@ -15,10 +15,11 @@ import ray.data
 from raysegda.data.plan import Batch, SamplePlan
 
 # A block costs Ray Data about 20 ms, and a window about 100 ms.
-BLOCK_BYTES = 32 * 2**20
-MAX_BLOCK_STEPS = 16
+BLOCK_BYTES, BLOCK_STEPS = 32 * 2**20, 64
 # A worker holds two windows, however long the run and however large the dataset.
-WINDOW_BLOCKS = 8
+WINDOW_BLOCKS, WINDOW_STEPS = 8, 128
+# The worker reads these itself, so that it need not wait for Ray Data to start.
+FIRST_STEPS = 16
 
 
 def ordered_and_quiet() -> None:
@@ -55,25 +56,25 @@ def stream(plan: SamplePlan, steps: range, groups: Sequence[int], readers: int) 
 
     pixels = math.prod(config.data.crop) + math.prod(config.data.teacher_crop)
     step_bytes = 4 * pixels * config.data.batch * len(groups)
-    block_steps = min(max(BLOCK_BYTES // step_bytes, 1), MAX_BLOCK_STEPS)
+    block_steps = min(max(BLOCK_BYTES // step_bytes, 1), BLOCK_STEPS)
+    most_blocks = min(max(WINDOW_STEPS // block_steps, readers), WINDOW_BLOCKS)
+    first = steps[: min(block_steps, FIRST_STEPS)]
     with ThreadPoolExecutor(1) as background:
-        # The first steps are read here, while Ray Data starts on the next.
-        first, rest = steps[:block_steps], steps[block_steps:]
         ready: Iterable[Batch] = (plan.batch(step, groups) for step in first)
-        for window in windows(rest, block_steps):
+        for window in windows(steps[len(first) :], block_steps, most_blocks):
             coming = background.submit(read, window)
             yield from ready
             ready = coming.result()
         yield from ready
 
 
-def windows(steps: range, block_steps: int) -> Iterator[list[range]]:
+def windows(steps: range, block_steps: int, most_blocks: int) -> Iterator[list[range]]:
     """Blocks of steps. The first windows are short, so that training starts soon."""
     size = 1
     while steps:
         window, steps = steps[: size * block_steps], steps[size * block_steps :]
         yield [window[first : first + block_steps] for first in range(0, len(window), block_steps)]
-        size = min(2 * size, WINDOW_BLOCKS)
+        size = min(2 * size, most_blocks)
 
 
 def _read_block(block: dict[str, np.ndarray], plan: SamplePlan, groups: list[int]) -> Batch:
