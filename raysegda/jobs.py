@@ -25,7 +25,7 @@ FILE_KEYS = (
     "model.pretrained",
 )
 # Anyone who can open the dashboard reads a job's environment, so keys are never sent along.
-FORWARDED = ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME")
+FORWARDED = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME")
 STOP_SECONDS = 60
 
 
@@ -53,11 +53,12 @@ def submit(
     for location in [options[1], *(value for key, _, value in pairs if key in FILE_KEYS)]:
         _check_location(location)
     variables = {name: os.environ[name] for name in FORWARDED if os.environ.get(name)}
-    if re.search(r"://[^/]*@", variables.get("MLFLOW_TRACKING_URI", "")):
-        raise InputError(
-            "MLFLOW_TRACKING_URI holds a password, which the dashboard would show. Give the "
-            "cluster MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead."
-        )
+    for name, value in variables.items():
+        if re.search(r"://[^/]*@", value):
+            raise InputError(
+                f"{name} holds a password, which the dashboard would show. Give the cluster "
+                "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD instead."
+            )
     variables |= {DETACHED: "1", "RAY_JOB_STOP_WAIT_TIME_S": str(STOP_SECONDS)}
     with tempfile.TemporaryDirectory() as folder:
         sent = [_packed(config, Path(), Path(folder)) for config in configs]

@@ -1,19 +1,24 @@
 """Sweep files, and the trials that they stand for."""
 
+import json
 import math
 import re
 import statistics
 
+import numpy as np
 import pytest
 from helpers import REPOSITORY
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler, PopulationBasedTraining
 from typer.testing import CliRunner
 
-from raysegda import api
+from raysegda import api, jobs
 from raysegda.cli import app
+from raysegda.config.loading import parse_overrides
 from raysegda.config.rules import check_combination
 from raysegda.errors import InputError
 from raysegda.sweep.directory import SweepDirectory
-from raysegda.sweep.space import Range, Space
+from raysegda.sweep.search import Proposer
 
 SWEEPS = REPOSITORY / "sweeps"
 OWN_DATA = {"data.source": "day", "data.target": "night", "data.val": "val"}
@@ -70,26 +75,31 @@ def test_override_does_not_blur_the_rows_of_an_ablation():
 def test_rungs_wait_for_warm_up_and_for_the_setting_to_act(tmp_path):
     def rungs(text):
         sweep = plan(tmp_path, f"asha: {{rungs: 5}}\nsettings: {{tcr.keep: 0.5}}\nspace: {text}")
-        return list(sweep.rungs(sweep.planned[0]).values())
+        return sweep.rungs(sweep.planned[0])
 
     assert rungs("{contrast.weight: [0, 1]}") == [62, 125, 250, 500]
     assert rungs("{tcr.interval: [100, 250, 900]}") == [500]
 
 
-def test_optuna_proposes_near_the_best_and_needs_no_state():
-    space = Space({"optim.lr": Range(low=1e-6, high=1, log=True), "prn.enabled": [False, True]})
+def test_optuna_proposes_near_the_best_and_the_same_after_a_resume(tmp_path):
+    space = {"optim.lr": tune.loguniform(1e-6, 1), "data.crop": tune.choice([64, (96, 64)])}
+    sweep = api.plan_sweep({"base": "prn", "space": space, "search": "optuna", "samples": 30})
 
     def score(point):
-        return -abs(math.log10(point["optim.lr"]) + 4) + point["prn.enabled"]
+        return -abs(math.log10(point["optim.lr"]) + 4) + (point["data.crop"] == 64)
 
-    tried = [(point, score(point)) for point in space.draws(6, 0)]
-    for _ in range(24):
-        point = space.proposal(tried, 0)
-        tried.append((point, score(point)))
-    assert space.proposal(tried[:-1], 0) == point
-    assert len({repr(point) for point, _ in tried}) == 30
-    by_chance = statistics.median(map(score, space.draws(200, 1)))
-    assert statistics.median(value for _, value in tried[-12:]) > by_chance + 0.5
+    def proposal(proposer, tried):
+        for point in tried:
+            proposer.on_trial_complete("", point, {"score": score(point), "finished": True}, False)
+        return proposer.propose("", tried)
+
+    proposer, tried = Proposer(sweep, ""), [setting.values for setting in sweep.swept]
+    for _ in range(sweep.proposals):
+        tried.append(proposal(proposer, tried))
+    assert proposal(Proposer(sweep, ""), tried[-2::-1]) == tried[-1]
+    assert len(set(map(repr, tried))) == 30
+    by_chance = statistics.median(map(score, sweep.file.space.draws(200, 1)))
+    assert statistics.median(map(score, tried[-12:])) > by_chance + 0.5
 
 
 def test_directory_keeps_its_names_when_values_are_added_and_refuses_their_removal(tmp_path):
@@ -102,6 +112,65 @@ def test_directory_keeps_its_names_when_values_are_added_and_refuses_their_remov
     assert {s.name: s.values["mic.weight"] for s in wider.planned} == {"000": 1, "001": 3, "002": 2}
     with pytest.raises(InputError, match=r"(?s)seed=0.*mic\.weight=3"):
         directory.continued(plan(tmp_path, "seeds: [1]\nspace: {mic.weight: [1, 2]}"))
+
+
+def test_variants_keep_their_names_as_typed_also_in_a_directory_of_the_release(tmp_path):
+    text = """variants: {1.10: {}, 1.1: {}, 010: {}, true: {}, 2024-01-01: {}}
+published: {source: a paper, figures: [{variant: 1.10, miou: 5}]}"""
+    sweep = plan(tmp_path, text)
+    assert sweep.file.space.axes["variant"] == ["1.10", "1.1", "010", "true", "2024-01-01"]
+    assert [bool(sweep.published(setting)) for setting in sweep.planned[:2]] == [True, False]
+    sweep = plan(tmp_path, text, parse_overrides(["space.variant=[010, 1.10]"]))
+    assert [setting.values["variant"] for setting in sweep.planned] == ["010", "1.10"]
+
+    sweep = plan(tmp_path, "variants: {010: {}, 1.10: {}}")
+    (directory := SweepDirectory(tmp_path / "out")).describe(sweep, sweep.planned, {}, False)
+    content = json.loads((file := directory.path / "sweep.json").read_text())
+    for entry, name in zip(content["settings"], ["10", "1.1"], strict=True):
+        entry["values"]["variant"] = name
+    file.write_text(json.dumps(content | {"format_version": 1}))
+    assert directory.continued(sweep).planned == sweep.planned
+
+
+def test_packaged_sweep_runs_by_name_unless_that_is_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    trials = api.plan_sweep(SWEEPS / "prn-table3.yaml").trials
+    for name in ("prn-table3", "sweeps/prn-table3.yaml"):
+        assert api.plan_sweep(name).trials == trials
+        assert jobs._packed(name, tmp_path, tmp_path / "sent") == name
+    (tmp_path / "prn-table3").write_text("base: prn")
+    assert len(api.plan_sweep("prn-table3").trials) == 1
+    with pytest.raises(InputError, match=r"Did you mean dtst-figure3\?"):
+        api.plan_sweep("dtst-fig3")
+
+
+def test_dict_with_tune_spaces_plans_as_the_file_does(tmp_path):
+    text = """samples: 9
+seeds: [0, 1]
+space: {optim.lr: {low: 1e-5, high: 1e-3, log: true}, mic.weight: [1, 2], model.width: [8, 16]}"""
+    space = {
+        "optim.lr": tune.loguniform(1e-5, 1e-3),
+        "mic.weight": tune.grid_search([1, 2]),
+        "model.width": tune.choice(np.array([8, 16])),
+    }
+    given = {"base": ("prn", "laptop"), "samples": 9, "seeds": (0, 1), "space": space}
+    assert api.plan_sweep(given).trials == plan(tmp_path, text).trials
+
+
+@pytest.mark.parametrize(
+    ("tuning", "message"),
+    [
+        ({"scheduler": PopulationBasedTraining(hyperparam_mutations={"a": [1]})}, "only stop"),
+        ({"scheduler": HyperBandScheduler()}, "only stop"),
+        ({"scheduler": ASHAScheduler(metric="accuracy")}, "report no accuracy"),
+        ({"search_alg": "optuna"}, "Tune's own objects"),
+        ({"callbacks": [print]}, "Tune's own objects"),
+    ],
+)
+def test_what_tune_could_not_do_is_refused_before_anything_is_made(tmp_path, tuning, message):
+    with pytest.raises(InputError, match=message):
+        api.sweep("laptop", out=tmp_path / "out", **tuning)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_laptop_and_demo_sweeps_use_asha():
@@ -139,6 +208,7 @@ space:
         ("space: {prn.threshold: [0.5, 2]}", "less than or equal to 1"),
         ("space: {prn.threshold: 0.5}", "needs a list of values"),
         ("space: {prn.threshold: {low: 0.1, high: 1}}", "Add `samples: N`"),
+        ("space: {optim.lr: {low: 1.0e-4, high: 1.001e-4}}\nsamples: 10000", "fewer than 10,000"),
         ("sampels: 3", "Did you mean samples?"),
         ("settings: {prn.enabled: false}\nspace: {prn.threshold: [0, 1]}", "has no effect"),
         ("space: {train.log_every: [1, 2]}", "changes no result"),

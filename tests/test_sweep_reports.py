@@ -3,6 +3,9 @@
 import csv
 import shutil
 import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +13,12 @@ from helpers import claimed
 from scipy import stats
 
 from raysegda import api
+from raysegda.cli.sweeps import print_sweep
+from raysegda.errors import InputError
 from raysegda.report.significance import paired_gap, rankings
 from raysegda.runs.directory import Decision, Record
 from raysegda.sweep.directory import SweepDirectory
+from raysegda.sweep.state import Choice
 
 NASTY = "=<b>&_%|x$^{\\日"
 
@@ -95,14 +101,14 @@ published: {source: a paper, figures: [{mic.weight: 2, contrast.weight: 1, miou:
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_noise_verdict_is_the_paired_t_test(seed):
+def test_significance_is_the_paired_t_test(seed):
     rng = np.random.default_rng(seed)
     leading = rng.normal(50, 3, 2 + seed % 4)
     scores = leading + rng.normal(-1, 0.6, len(leading))
     gap = paired_gap(dict(enumerate(scores)) | {99: 0}, dict(enumerate(leading)))
     interval = stats.ttest_rel(scores, leading).confidence_interval()
     assert (gap.mean - gap.margin, gap.mean + gap.margin) == pytest.approx(interval)
-    assert paired_gap({0: 1}, {0: 2}).verdict == "noise unknown"
+    assert paired_gap({0: 1}, {0: 2}).significance == "noise unknown"
 
 
 def test_label_free_choice_says_so_and_never_takes_a_collapsed_model(tmp_path, tiny):
@@ -114,3 +120,70 @@ def test_label_free_choice_says_so_and_never_takes_a_collapsed_model(tmp_path, t
     state, read = written(directory)
     assert state.best.name == "001-seed0"
     assert all("without target labels" in read[n] for n in ("table.md", "table.tex", "report.html"))
+
+
+def test_winner_is_a_seed_of_the_setting_with_the_best_mean(tmp_path, tiny):
+    scores = [(miou, 1.0) for miou in (53, 20, 21, 50, 52, 51)]
+    directory, _ = filled(tmp_path, tiny, "seeds: [0, 1, 2]\nspace: {mic.weight: [1, 2]}", scores)
+    state, read = written(directory)
+    assert [t.name for t in state.ranked[:4]] == [
+        "001-seed1",
+        "001-seed2",
+        "001-seed0",
+        "000-seed0",
+    ]
+    assert "mIoU 52.00 (its setting: 51.00 ± 1.00, 3 seeds)" in read["report.html"]
+
+    directory.keep(Choice("000-seed2", "my own rule", {}))
+    state, read = written(directory)
+    assert state.best.name == "000-seed2" and "Chosen by my own rule" in read["table.md"]
+
+
+def test_missed_classes_and_seen_labels_are_named_wherever_the_score_is(tmp_path, tiny, capsys):
+    directory, runs = filled(tmp_path, tiny, "space: {mic.weight: [1, 2]}", [(49.9, 1), (9, 1)])
+    runs[0].finish(1200, 49.9, {"road": 99.8, "crack": 0.0}, "sha")
+    runs[1].claim(replace(runs[1].experiment(), seen_val=3))
+    print_sweep(api.report(directory.path))
+    read = written(directory)[1]
+    for text in (capsys.readouterr().out, read["report.html"], read["table.md"], read["table.tex"]):
+        assert "crack (IoU 0.0)" in text and "not held out for 001" in text
+        assert "never reach" not in text
+
+
+def test_report_replaces_only_what_it_wrote(broken_off):
+    (broken_off.path / "table.md").write_text("mine")
+    with pytest.raises(InputError, match=r"table\.md is not one of raysegda's"):
+        api.report(broken_off.path)
+    (broken_off.path / "table.md").rename(broken_off.path / "mine.md")
+    assert written(broken_off)[1]["table.tex"] == written(broken_off)[1]["table.tex"]
+    (broken_off.path / "table.tex").write_text("polished")
+    with pytest.raises(InputError, match=r"table\.tex has changed"):
+        api.report(broken_off.path)
+    assert (broken_off.path / "table.tex").read_text() == "polished"
+
+
+def test_work_of_a_report_grows_in_proportion_to_the_trials(tmp_path, tiny):
+    """Counts the lines that run in the report's own code, which no load on the machine changes."""
+    run = filled(tmp_path, tiny, "", [(40.0, 1.0)])[1][0]
+
+    def lines_for(count):
+        sweep = api.plan_sweep({"base": "prn", "space": {"model.init": [*map(str, range(count))]}})
+        directory, lines = SweepDirectory(tmp_path / str(count)), []
+        directory.describe(sweep, sweep.planned, {"mlflow_url": ""}, False)
+        for trial in sweep.trials:
+            shutil.copytree(run.path, directory.trial(trial.name).path)
+
+        def trace(frame, *_):
+            if Path(frame.f_code.co_filename).parent.name in ("report", "sweep"):
+                lines.append(None)
+                return trace
+            return None
+
+        sys.settrace(trace)
+        try:
+            api.report(directory.path)
+        finally:
+            sys.settrace(None)
+        return len(lines)
+
+    assert lines_for(24) < 4.2 * lines_for(6)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @app.command()
 def sweep(
-    file: Annotated[str, typer.Argument(help="The sweep's YAML file.")],
+    file: Annotated[str, typer.Argument(help="A YAML file, or a packaged sweep: prn-table3.")],
     arguments: Annotated[
         list[str] | None,
         typer.Argument(metavar="[CONFIG ...] [KEY=VALUE ...]", help="For every trial."),
@@ -41,6 +41,8 @@ def sweep(
         api.plan_sweep(file, settings, presets)
         submit("sweep", [file, *presets], arguments or [], out, register)
     else:
+        import raysegda.runtime.preload  # noqa: F401
+
         conclude(api.sweep(file, settings, presets, out=out, register=register))
 
 
@@ -62,24 +64,21 @@ def print_plan(planned: Sweep) -> None:
     rows = [["setting", *planned.keys, "seeds", "steps", "judged at steps", "published"]]
     for setting in planned.planned:
         values = ["" if (v := setting.values.get(key)) is None else str(v) for key in planned.keys]
-        seeds = ", ".join(str(config.seed) for config in setting.configs)
-        rungs = ", ".join(map(str, planned.rungs(setting).values()))
+        seeds = ", ".join(map(str, setting.seeds))
+        rungs = ", ".join(map(str, planned.rungs(setting)))
         published = str((planned.published(setting) or {}).get("miou", ""))
         rows.append(
             [setting.name, *values, seeds, str(setting.configs[0].train.steps), rungs, published]
         )
     filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
     print_table(list(zip(*filled, strict=True)))
-    configs = [trial.config for trial in planned.trials] + planned.proposals * planned.swept[
-        0
-    ].configs
+    proposed = planned.proposals * planned.examples[0].configs
+    configs = [trial.config for trial in planned.trials] + proposed
     if planned.proposals:
         print(f"Optuna proposes {planned.proposals} more settings as the sweep runs.")
     print(f"{len(configs):,} trials, {sum(c.train.steps for c in configs):,} steps at most.")
-    workers, at_once = (
-        configs[0].train.workers,
-        min(planned.job_count, planned.options.concurrent or 10**9),
-    )
+    workers = configs[0].train.workers
+    at_once = min(len(configs), planned.options.concurrent or len(configs))
     print(
         f"Each takes {workers} worker(s), with a GPU each if there are GPUs. "
         f"Up to {at_once} run at once, on up to {at_once * workers} GPUs."
@@ -88,7 +87,7 @@ def print_plan(planned: Sweep) -> None:
 
 
 def print_sweep(outcome: SweepOutcome) -> None:
-    from raysegda.report.tables import score_name, settings_table
+    from raysegda.report.tables import best_score, settings_table
 
     state = outcome.state
     print_table(settings_table(state).rows)
@@ -101,9 +100,10 @@ def print_sweep(outcome: SweepOutcome) -> None:
     if inherited := sum(trial.inherited for trial in state.trials):
         print(f"Computed {state.steps_taken:,} steps, and took {inherited:,} over from equal runs.")
     if best := state.best:
-        score = f"{score_name(state)} {best.score(state.shown):.2f}"
-        print(f"Best: {best.name}, {score}, chosen by {state.chosen_by}.")
+        print(f"Best: {best.name}, {best_score(state, best)}, chosen by {state.chosen_by}.")
     elif not state.ranked:
         print("No trial has finished with a usable model.")
+    for caveat in state.caveats:
+        print(caveat)
     print_registration(outcome.registration)
     print(f"Report: {outcome.report}")

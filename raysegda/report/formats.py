@@ -1,11 +1,8 @@
-"""Tables as Markdown, LaTeX and CSV, in which the user's text stays text."""
+"""Tables as Markdown and LaTeX, in which the user's text stays text."""
 
-import csv
-import io
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import Any
 
 from raysegda.report.tables import Table
 
@@ -69,12 +66,3 @@ def _latex_text(text: str) -> str:
         return LATEX_WORDS.get(character) or fallback or f"(U+{ord(character):04X})"
 
     return "".join(map(spelt, unicodedata.normalize("NFC", " ".join(text.split()))))
-
-
-def as_csv(rows: Sequence[Sequence[Any]]) -> str:
-    def inert(cell: Any) -> Any:
-        # Spreadsheets run text that begins with one of these as a formula.
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
-
-    csv.writer(text := io.StringIO()).writerows([inert(cell) for cell in row] for row in rows)
-    return text.getvalue()

@@ -11,10 +11,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from raysegda.config.criteria import LABEL_FREE, metric_of
-from raysegda.report.tables import label, score_name, varied_keys
+from raysegda.data.fonts import any_script
+from raysegda.report.tables import label, score_name
 from raysegda.sweep.state import Cell, SweepState
 
 MAX_NAMED_CURVES, MAX_HEAT_MAPS, MAX_HEAT_VALUES, PANELS_ACROSS = 12, 6, 12, 3
+MAX_TICKS, MAX_CURVES = 40, 200
 # A user's dollar signs are not mathematics.
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
 LOG_SPAN = 20
@@ -28,7 +30,7 @@ def figures(state: SweepState) -> dict[str, bytes]:
         "Label-free criteria against mIoU": _criteria,
     }
     drawn = {}
-    with matplotlib.rc_context(STYLE):
+    with matplotlib.rc_context(STYLE), any_script():
         for title, make in makers.items():
             if figure := make(state):
                 figure.savefig(png := io.BytesIO(), format="png", dpi=110)
@@ -60,7 +62,7 @@ def _numeric(values: list[Any]) -> bool:
 
 def _heat_maps(state: SweepState) -> Figure | None:
     """Where there are further keys, a square is the mean over them."""
-    levels = {key: _levels(state, key) for key in varied_keys(state)}
+    levels = {key: _levels(state, key) for key in state.varied_keys}
     few = [key for key in levels if len(levels[key]) <= MAX_HEAT_VALUES]
     pairs = list(islice(combinations(few, 2), MAX_HEAT_MAPS))
     if not pairs or not _scored(state):
@@ -84,25 +86,26 @@ def _heat_maps(state: SweepState) -> Figure | None:
 
 def _sensitivity(state: SweepState) -> Figure | None:
     """A dot per finished trial, and a line through each value's mean."""
-    keys = varied_keys(state)
+    keys = state.varied_keys
     if not keys or not _scored(state):
         return None
     figure, panels = _panels(len(keys))
     for axes, key in zip(panels, keys, strict=True):
         levels = _levels(state, key)
         numeric = _numeric(levels)
+        places = {str(level): level if numeric else n for n, level in enumerate(levels)}
         scores: dict[Any, list[float]] = defaultdict(list)
         for cell in _scored(state):
-            position = cell.values[key] if numeric else levels.index(cell.values[key])
-            scores[position] += cell.scores(state.shown).values()
+            scores[places[str(cell.values[key])]] += cell.scores(state.shown).values()
         positions = sorted(scores)
-        for position in positions:
-            axes.plot([position] * len(scores[position]), scores[position], ".", color="0.65")
+        dots = [(position, score) for position in positions for score in scores[position]]
+        axes.plot(*zip(*dots, strict=True), ".", color="0.65")
         axes.plot(
             positions, [statistics.fmean(scores[p]) for p in positions], "o-" if numeric else "o"
         )
         if not numeric:
-            axes.set_xticks(range(len(levels)), map(str, levels), rotation=35, ha="right")
+            ticks = range(0, len(levels), 1 + len(levels) // MAX_TICKS)
+            axes.set_xticks(ticks, [str(levels[tick]) for tick in ticks], rotation=35, ha="right")
         elif 0 < LOG_SPAN * levels[0] <= levels[-1]:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
@@ -112,10 +115,14 @@ def _sensitivity(state: SweepState) -> Figure | None:
 
 
 def _curves(state: SweepState) -> Figure | None:
-    """A colour per setting and a line per seed. A cross marks where ASHA stopped one."""
+    """A colour per setting and a line per seed. A cross marks where the scheduler stopped one."""
     figure = Figure(figsize=(9.5, 3.8), layout="constrained")
     axes = figure.subplots()
-    for number, cell in enumerate(state.cells):
+    cells = state.cells
+    if len(cells) > MAX_CURVES:
+        cells = sorted(cells, key=lambda cell: -(cell.mean(state.criterion) or 0))[:MAX_CURVES]
+        axes.set_title(f"The best {MAX_CURVES} settings")
+    for number, cell in enumerate(cells):
         colour = matplotlib.colormaps["tab20"]((2 * number + number // 10) % 20)
         style, name = (".-" if cell.role == "swept" else ".--"), f" {label(state, cell)}"[:40]
         for trial in cell.trials:
@@ -125,7 +132,7 @@ def _curves(state: SweepState) -> Figure | None:
                 name = ""
                 if trial.progress.status == "stopped":
                     axes.plot(max(curve), curve[max(curve)], "X", c=colour, markersize=9)
-    axes.set(xlabel="step (a cross: stopped by ASHA)", ylabel=score_name(state))
+    axes.set(xlabel="step (a cross: stopped early)", ylabel=score_name(state))
     if 0 < len(axes.get_legend_handles_labels()[0]) <= MAX_NAMED_CURVES:
         figure.legend(loc="outside right upper", frameon=False, fontsize=8)
     return figure if axes.lines else None

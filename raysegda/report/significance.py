@@ -21,7 +21,7 @@ class Gap:
     margin: float | None  # of the paired t interval; one seed gives none
 
     @property
-    def verdict(self) -> str:
+    def significance(self) -> str:
         if self.margin is None:
             return "noise unknown"
         return "within noise" if abs(self.mean) <= self.margin else "beyond noise"

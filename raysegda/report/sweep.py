@@ -1,28 +1,30 @@
 """A sweep's tables and its self-contained report.html, from whatever its directory holds."""
 
-import base64
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
 
+from raysegda.config.criteria import LABEL_FREE
 from raysegda.data.images import PALETTE
 from raysegda.report import formats, plots, tables
-from raysegda.storage.files import write_text
-from raysegda.sweep.directory import REPORT_FILE, SweepDirectory
+from raysegda.storage.documents import as_csv, data_uri
+from raysegda.sweep.directory import REPORT_FILE, REPORTS, SweepDirectory
 from raysegda.sweep.state import SweepState
 
 
 def write_report(directory: SweepDirectory) -> SweepState:
+    outputs = directory.outputs()
+    outputs.check(REPORTS)
     state = directory.state()
     shown = tables.all_tables(state)
     for name, text in {
-        "trials.csv": formats.as_csv(tables.trial_rows(state)),
-        "table.csv": formats.as_csv(tables.setting_rows(state)),
+        "trials.csv": as_csv(tables.trial_rows(state)),
+        "table.csv": as_csv(tables.setting_rows(state)),
         "table.md": formats.markdown(shown),
         "table.tex": formats.latex(shown),
+        REPORT_FILE: _html(state, shown),
     }.items():
-        write_text(directory.path / name, text)
-    write_text(directory.path / REPORT_FILE, _html(state, shown))
+        outputs.write(name, text)
     return state
 
 
@@ -35,27 +37,26 @@ def _html(state: SweepState, shown: list[tables.Table]) -> str:
         pictured[state.cell_of(baseline).name] = baseline
     panel = max(best.run.panels.glob("*.png"), default=None) if best else None
     classes = best.run.experiment().classes if best else []
+    runs = {trial.name: trial.run for trial in state.trials}
     pages = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
     return pages.get_template("sweep.html.jinja").render(
         state=state,
         baseline=baseline,
-        score_name=tables.score_name(state),
+        label_free=LABEL_FREE,
+        best_score=best and tables.best_score(state, best),
         tables=shown,
-        figures={title: _data_uri(png) for title, png in plots.figures(state).items()},
+        figures={title: data_uri(png) for title, png in plots.figures(state).items()},
         colours={name: PALETTE[index].tobytes().hex() for index, name in enumerate(classes)},
         predictions={
-            title: _data_uri(trial.run.predictions.read_bytes())
+            title: data_uri(trial.run.predictions.read_bytes())
             for title, trial in pictured.items()
             if trial.run.predictions.exists()
         },
-        panel=panel and _data_uri(panel.read_bytes()),
+        predictions_of=lambda name: data_uri(runs[name].predictions.read_bytes()),
+        panel=panel and data_uri(panel.read_bytes()),
         errors={
             trial.name: trial.run.error.read_bytes().decode()
             for trial in state.trials
             if trial.progress.status == "failed"
         },
     )
-
-
-def _data_uri(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"

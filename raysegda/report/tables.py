@@ -5,8 +5,9 @@ from typing import Any
 
 from raysegda.config.benchmarks import CITYSCAPES_CLASSES, NOT_IN_SYNTHIA
 from raysegda.config.criteria import LABEL_FREE
+from raysegda.data.metrics import headline
 from raysegda.report.significance import Gap, leaders, paired_gap, rankings
-from raysegda.sweep.state import Cell, SweepState
+from raysegda.sweep.state import Cell, SweepState, TrialState
 
 MAX_GRID_COLUMNS = 12
 GRID_MARKS = {"best": " *", "within noise": " ~"}
@@ -27,25 +28,30 @@ def score_name(state: SweepState) -> str:
     return "mIoU" if state.shown == "miou" else state.shown
 
 
-def varied_keys(state: SweepState) -> list[str]:
-    swept = [cell for cell in state.cells if cell.role == "swept"]
-    return [key for key in state.keys if len({str(cell.values[key]) for cell in swept}) > 1]
+def best_score(state: SweepState, trial: TrialState) -> str:
+    """With its setting's mean, as the best of several seeds is optimistic."""
+    cell, result = state.cell_of(trial), trial.run.result()
+    text = f"{score_name(state)} {number(trial.score(state.shown))}"
+    if result and result.miou is not None and result.iou:
+        text = headline(result.miou, result.iou)
+    seeds = len(cell.scores(state.shown))
+    return f"{text} (its setting: {_score(state, cell)}, {seeds} seeds)" if seeds > 1 else text
 
 
 def label(state: SweepState, cell: Cell) -> str:
-    values = [str(cell.values[key]) for key in varied_keys(state) if cell.role == "swept"]
+    values = [str(cell.values[key]) for key in state.varied_keys if cell.role == "swept"]
     return ", ".join(values) or cell.name
 
 
 def comparisons(state: SweepState) -> list[tuple[Cell, Gap | None, str]]:
-    """Each cell with its gap to the leading one, and the verdict on that gap."""
+    """Each cell with its gap to the leading one, and the significance of that gap."""
     leading, compared = leaders(state), []
     for cell in state.cells:
         leader = leading.get(cell.data)
         gap = None
         if leader and leader is not cell:
             gap = paired_gap(cell.scores(state.shown), leader.scores(state.shown))
-        compared.append((cell, gap, "best" if leader is cell else gap.verdict if gap else ""))
+        compared.append((cell, gap, "best" if leader is cell else gap.significance if gap else ""))
     return compared
 
 
@@ -63,10 +69,10 @@ def settings_table(state: SweepState) -> Table:
     chooser = [state.criterion] if state.criterion != state.shown else []
     rows = [["setting", *state.keys, score_name(state), "seeds", "against the best"]]
     rows[0] += [*chooser, *cited, "status"]
-    for cell, gap, verdict in comparisons(state):
+    for cell, gap, significance in comparisons(state):
         values = ["" if (v := cell.values.get(key)) is None else str(v) for key in state.keys]
         row = [cell.name, *values, _score(state, cell), str(len(cell.scores(state.shown)))]
-        row.append(f"{gap.mean:+.2f}, {verdict}" if gap else verdict)
+        row.append(f"{gap.mean:+.2f}, {significance}" if gap else significance)
         row += [number(cell.mean(criterion)) for criterion in chooser]
         rows.append([*row, *(number(_published(cell), 1) for _ in cited), cell.status])
     caption = [
@@ -75,20 +81,21 @@ def settings_table(state: SweepState) -> Table:
         *(f"Published figures are from {state.published_in}." for _ in cited),
         f"Chosen by {state.chosen_by}.",
         *state.notes,
+        *state.caveats,
     ]
     return Table("Settings", rows, " ".join(caption))
 
 
 def grid_table(state: SweepState) -> Table | None:
     """A sweep over two keys, laid out as papers do."""
-    keys = varied_keys(state)
+    keys = state.varied_keys
     if len(keys) != 2:
         return None
     entries = {}
-    for cell, _, verdict in comparisons(state):
+    for cell, _, significance in comparisons(state):
         if cell.role == "swept":
             text, seeds = _score(state, cell), len(cell.scores(state.shown))
-            text = f"{text} ({seeds}){GRID_MARKS.get(verdict, '')}" if text else "-"
+            text = f"{text} ({seeds}){GRID_MARKS.get(significance, '')}" if text else "-"
             cited = f" [{cell.published['miou']}]" if cell.published else ""
             entries[str(cell.values[keys[0]]), str(cell.values[keys[1]])] = text + cited
     down, across = (list(dict.fromkeys(side)) for side in zip(*entries, strict=True))
@@ -152,9 +159,9 @@ def setting_rows(state: SweepState) -> list[list[Any]]:
     rows = [
         [
             *(cell.name, *map(cell.values.get, state.keys), cell.mean(shown), cell.spread(shown)),
-            *(len(cell.scores(shown)), gap and gap.mean, gap and gap.margin, verdict),
+            *(len(cell.scores(shown)), gap and gap.mean, gap and gap.margin, significance),
             *(_published(cell), cell.status),
         ]
-        for cell, gap, verdict in comparisons(state)
+        for cell, gap, significance in comparisons(state)
     ]
     return [[*header, "verdict", "published", "status"], *rows]

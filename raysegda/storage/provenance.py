@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
 from importlib.metadata import version
@@ -12,7 +11,7 @@ from pathlib import Path
 from uuid import uuid4
 
 PACKAGE = Path(__file__).parents[1]
-INSTALLED = Path(sysconfig.get_path("purelib"))
+INSTALLED = {"site-packages", "dist-packages"}
 # Code that uses one of these may depend on more than its source and its import statements.
 OPAQUE_BUILTINS = {"__import__", "eval", "exec"}
 OPAQUE_NAMES = {
@@ -53,7 +52,7 @@ def _code_of(plugins: set[str]) -> Iterator[bytes]:
         if spec is None:
             raise ImportError(name)
         places = [Path(place) for place in spec.submodule_search_locations or [str(spec.origin)]]
-        if name not in plugins and all(place.is_relative_to(INSTALLED) for place in places):
+        if name not in plugins and all(INSTALLED & set(place.parts) for place in places):
             # Too large to read. Installing a library again changes its folder's time.
             yield from (f"{name} {place.stat().st_mtime_ns}".encode() for place in places)
             continue

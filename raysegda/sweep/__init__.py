@@ -1,1 +1,1 @@
-"""Search spaces, scheduling with Ray Tune, tables and reports."""
+"""Sweeps: from a file to Ray Tune trials, each the runs of one setting's seeds."""

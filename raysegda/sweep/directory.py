@@ -1,11 +1,12 @@
 """The files of a sweep: sweep.json, and a run directory for each trial."""
 
-from dataclasses import replace
+import re
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from raysegda.config.experiment import refuse_differences
-from raysegda.config.loading import Settings, as_settings
+from raysegda.config.loading import Settings, as_settings, parse_overrides
 from raysegda.errors import InputError, refuse
 from raysegda.runs.directory import RESULT_FILE, RUN_FILE, SWEEP_FILE, RunDirectory
 from raysegda.storage.files import (
@@ -15,10 +16,14 @@ from raysegda.storage.files import (
     refuse_overwriting,
     write_json,
 )
+from raysegda.storage.outputs import Outputs
+from raysegda.sweep.file import VARIANT
+from raysegda.sweep.space import identity
 from raysegda.sweep.spec import Setting, Sweep, trial_name
-from raysegda.sweep.state import Cell, SweepState, TrialState
+from raysegda.sweep.state import Cell, Choice, StoredSetting, SweepState
 
-FORMAT_VERSION = 1
+# Version 1 had no `choice`, and no ledger of the files beside it.
+FORMAT_VERSION = 2
 REPORT_FILE = "report.html"
 REPORTS = ("trials.csv", "table.md", "table.csv", "table.tex", REPORT_FILE)
 # These may change when a sweep is continued.
@@ -34,39 +39,40 @@ class SweepDirectory:
     def trial(self, name: str) -> RunDirectory:
         return RunDirectory(self.path / "trials" / name)
 
+    def outputs(self) -> Outputs:
+        """The reports and the best model. One that the user has edited is not replaced."""
+        old = self._content()["format_version"] == 1 and (self.path / REPORTS[0]).exists()
+        return Outputs(self.path, from_release=lambda name: old)
+
     def continued(self, sweep: Sweep) -> Sweep:
         """`sweep` with the names and the proposals that this directory has for it.
 
         It may add values, seeds and samples. Each trial's own directory checks the rest.
         """
+        written = [MODEL_FILE, RESULT_FILE, *REPORTS]
         if not self._file.exists():
-            taken = [RUN_FILE, "trials", "prefixes", MODEL_FILE, RESULT_FILE, *REPORTS]
-            refuse_overwriting(self.path, taken)
+            refuse_overwriting(self.path, [RUN_FILE, "trials", "prefixes", *written])
             return sweep
-        content = self._content()
-        refuse_differences(self.path, content["search"], _search(sweep))
-        saved = [entry for entry in content["settings"] if entry["role"] == "swept"]
-        new = {_key(setting.values): setting for setting in sweep.swept}
-        seeds, kept, gone, proposals = (
-            [c.seed for c in sweep.swept[0].configs],
-            [],
-            [],
-            sweep.proposals,
-        )
-        for entry in saved:
-            setting = new.pop(_key(entry["values"]), None)
-            if setting is None and proposals and sweep.file.space.holds(entry["values"]):
-                setting, proposals = sweep.setting("", entry["values"]), proposals - 1
-            if setting is None:
-                gone.append(" ".join(f"{key}={value}" for key, value in entry["values"].items()))
+        refuse_differences(self.path, self.search(), _search(sweep))
+        self.outputs().check(written)
+        saved = [setting for setting in self.settings() if setting.role == "swept"]
+        new = {identity(setting.values): setting for setting in sweep.swept}
+        kept, gone, proposals = [], [], sweep.proposals
+        for old in saved:
+            values = _as_typed(old.values, sweep.file.space.axes.get(VARIANT, []))
+            setting = new.pop(identity(values), None)
+            if not setting and proposals and sweep.file.space.holds(values):
+                setting, proposals = sweep.setting("", values), proposals - 1
+            if setting:
+                kept.append(replace(setting, name=old.name))
             else:
-                kept.append(replace(setting, name=entry["name"]))
-            gone += [f"seed={seed}" for seed in entry["seeds"] if seed not in seeds]
+                gone.append(" ".join(f"{key}={value}" for key, value in values.items()))
+            gone += [f"seed={seed}" for seed in old.seeds if seed not in sweep.examples[0].seeds]
         heading = f"{self.path} holds a different sweep. Choose another --out, or restore these:"
         refuse(heading, list(dict.fromkeys(gone)))
         added = [replace(s, name=f"{n:03d}") for n, s in enumerate(new.values(), len(saved))]
         others = [setting for setting in sweep.planned if setting.role != "swept"]
-        return Sweep(sweep.file, [*others, *kept, *added], proposals)
+        return replace(sweep, planned=[*others, *kept, *added], proposals=proposals)
 
     def describe(
         self, sweep: Sweep, settings: list[Setting], tracking: Settings, whole: bool
@@ -78,7 +84,7 @@ class SweepDirectory:
                 "name": setting.name,
                 "role": setting.role,
                 "values": setting.values,
-                "seeds": [config.seed for config in setting.configs],
+                "seeds": setting.seeds,
                 "published": sweep.published(setting) if whole else None,
             }
             for setting in settings
@@ -96,29 +102,47 @@ class SweepDirectory:
     def mlflow_run_id(self) -> str | None:
         return self._content()["mlflow_run_id"] if self._file.exists() else None
 
+    def keep(self, choice: Choice) -> None:
+        """Until the sweep is continued."""
+        write_json(self._file, self._content() | {"choice": asdict(choice)})
+
+    def search(self) -> Settings:
+        return self._content()["search"]
+
+    def stored(
+        self, name: str, role: str, values: Settings, seeds: list[int], published: Any = None
+    ) -> StoredSetting:
+        runs = [self.trial(trial_name(name, seed)) for seed in seeds]
+        return StoredSetting(name, role, values, seeds, runs, published)
+
+    def settings(self, name: str | None = None) -> list[StoredSetting]:
+        return [self.stored(**e) for e in self._content()["settings"] if name in (None, e["name"])]
+
     def state(self) -> SweepState:
         content = self._content()
-        search, cells = content["search"], []
-        for entry in content["settings"]:
-            names = {seed: trial_name(entry["name"], seed) for seed in entry["seeds"]}
-            trials = [TrialState.read(name, seed, self.trial(name)) for seed, name in names.items()]
-            title = (
-                f"baseline ({search['baseline']})" if entry["role"] == "baseline" else entry["name"]
-            )
-            cells.append(Cell(title, entry["role"], entry["values"], trials, entry["published"]))
-        about = (content[key] for key in ("name", "notes", "published_in", "mlflow_url"))
+        search, choice = content["search"], content.get("choice")
+        titles = {"baseline": f"baseline ({search['baseline']})"}
+        cells = [Cell.read(setting, titles.get(setting.role)) for setting in self.settings()]
+        about = [content[key] for key in ("name", "notes", "published_in", "mlflow_url")]
+        about.append(choice and Choice(**choice))
         return SweepState(cells, search["space keys"], search["criterion"], *about)
 
     def _content(self) -> dict[str, Any]:
         if not self._file.exists():
             raise InputError(f"{self.path} has no {SWEEP_FILE}. Give the --out of a sweep.")
         content = read_json(self._file)
-        check_version(content, FORMAT_VERSION, self._file)
+        if content.get("format_version") != 1:
+            check_version(content, FORMAT_VERSION, self._file)
         return content
 
 
-def _key(values: Settings) -> str:
-    return repr(sorted(values.items()))
+def _as_typed(values: Settings, variants: list[str]) -> Settings:
+    """Version 1 has the variant 1.10 as 1.1."""
+    if values.get(VARIANT) in (None, *variants):
+        return values
+    words = [name for name in variants if re.fullmatch(r"\w[\w.+-]*", name)]
+    typed = {str(parse_overrides([f"seed={name}"])["seed"]): name for name in words}
+    return values | {VARIANT: typed.get(values[VARIANT], values[VARIANT])}
 
 
 def _search(sweep: Sweep) -> Settings:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -21,7 +22,7 @@ from raysegda.config.loading import (
 from raysegda.config.schema import Config
 from raysegda.config.types import AUTO, Auto, Section
 from raysegda.errors import InputError, refuse, suggestion
-from raysegda.sweep.space import Axis, Range, Space, read_axis
+from raysegda.sweep.space import Axis, Space, plain, read_axis
 
 PACKAGED = Path(__file__).parent / "presets"
 MAX_TRIALS = 10_000
@@ -38,9 +39,6 @@ class Asha(Section):
 
     reduction: Annotated[int, Field(ge=2, le=16)] = 2
     rungs: Annotated[int, Field(ge=0, le=8)] = 0
-
-    def steps(self, total: int) -> list[int]:
-        return [total // self.reduction**k for k in range(self.rungs, 0, -1)]
 
 
 class Options(Section):
@@ -105,12 +103,19 @@ class SweepFile:
 
     def settings(self, values: Settings) -> Settings:
         """What tells the rows apart comes last, so that no override can blur it."""
-        layout, folder = self.layout, self.path.parent
-        variant = layout.variants.get(values.get(VARIANT, ""), Recipe())
-        shared = layout.presets(folder) | layout.own(self.path) | variant.presets(folder)
-        own = _scaled(variant.own(self.path), self.scale)
         swept = {key: value for key, value in values.items() if key != VARIANT}
-        return _scaled(shared, self.scale) | self.given | own | swept
+        return self._variants[values.get(VARIANT)] | swept
+
+    @cached_property
+    def _variants(self) -> dict[str | None, Settings]:
+        """Read once, so that a file that is edited meanwhile changes no later proposal."""
+        layout, folder, found = self.layout, self.path.parent, {}
+        shared = layout.presets(folder) | layout.own(self.path)
+        for name in [None, *self.space.axes.get(VARIANT, [])]:
+            variant = Recipe() if name is None else layout.variants[name]
+            below, own = shared | variant.presets(folder), variant.own(self.path)
+            found[name] = _scaled(below, self.scale) | self.given | _scaled(own, self.scale)
+        return found
 
     def source_settings(self, name: str, benchmark: str | None) -> Settings:
         sources = self.layout.sources
@@ -137,13 +142,29 @@ def bases_of_rows(content: Settings) -> list[str]:
     return [name for base in bases for name in ([base] if isinstance(base, str) else base)]
 
 
-def read_sweep(path: Path, overrides: Mapping[str, Any], presets: Sequence[str]) -> SweepFile:
-    content = read_yaml(path)
+def _content(source: Path | Mapping[str, Any]) -> tuple[Path, Settings]:
+    if isinstance(source, Mapping):
+        # Only `space` may hold Tune's objects. Bases are found from the working directory.
+        return Path("sweep"), {k: v if k == "space" else plain(v) for k, v in source.items()}
+    path = packaged(str(source)) or source
+    if not path.exists():
+        names = sorted(file.stem for file in PACKAGED.glob("*.yaml"))
+        raise InputError(
+            f"{path} is neither a file nor a packaged sweep.{suggestion(path.stem, names)} "
+            f"The packaged sweeps are {', '.join(names)}."
+        )
+    return path, read_yaml(path)
+
+
+def read_sweep(
+    source: Path | Mapping[str, Any], overrides: Mapping[str, Any], presets: Sequence[str]
+) -> SweepFile:
+    path, content = _content(source)
     if "base" not in content:
         raise InputError(f"{path} is not a sweep file. It needs `base`, a list of presets.")
     described = {key: content.pop(key) for key in Layout.model_fields if key in content}
     if isinstance(variants := described.get("variants"), dict):
-        described["variants"] = {str(name): recipe or {} for name, recipe in variants.items()}
+        described["variants"] = {name: recipe or {} for name, recipe in variants.items()}
     layout = validate(Layout, described, str(path))
 
     axes = _taken(asked := dict(overrides), "space.")
@@ -174,9 +195,7 @@ def read_sweep(path: Path, overrides: Mapping[str, Any], presets: Sequence[str])
     ]
     scale = budgets[0] / budgets[1]
 
-    space = {
-        key: _scaled_axis(key, read_axis(str(path), key, v), scale) for key, v in listed.items()
-    }
+    space = {k: read_axis(path, k, v, partial(_scaled_value, k, scale)) for k, v in listed.items()}
     if layout.variants:
         space = {VARIANT: list(layout.variants)} | space
     # An override of a swept key pins it, and the tables keep its column.
@@ -213,16 +232,9 @@ def _check_axes(path: Path, space: dict[str, Axis], layout: Layout) -> None:
 
 
 def _scaled(settings: Settings, scale: float) -> Settings:
-    return {key: _scaled_value(key, value, scale) for key, value in settings.items()}
+    return {key: _scaled_value(key, scale, value) for key, value in settings.items()}
 
 
-def _scaled_value(key: str, value: Any, scale: float) -> Any:
+def _scaled_value(key: str, scale: float, value: Any) -> Any:
     counts_steps = key in SCALED_KEYS and isinstance(value, int | float) and value > 0
     return max(1, round(value * scale)) if counts_steps and scale != 1 else value
-
-
-def _scaled_axis(key: str, axis: Axis, scale: float) -> Axis:
-    if isinstance(axis, list):
-        return read_axis("", key, [_scaled_value(key, value, scale) for value in axis])
-    low, high = (_scaled_value(key, end, scale) for end in (axis.low, axis.high))
-    return Range(low=low, high=high, log=axis.log) if low < high else [low]

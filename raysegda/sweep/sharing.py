@@ -10,8 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from raysegda.config.experiment import Experiment
-from raysegda.config.onset import idle_steps
-from raysegda.config.rules import why_unused
+from raysegda.config.parts import idle_steps, why_unused
 from raysegda.errors import InputError
 from raysegda.runs.directory import RunDirectory
 from raysegda.storage.files import read_json, write_json
@@ -24,8 +23,8 @@ MIN_PREFIX_SHARE = 0.02
 
 
 @cache
-def _software() -> list[str]:
-    return [code_version(), *map(version, ("torch", "timm"))]
+def _libraries() -> list[str]:
+    return [version("torch"), version("timm")]
 
 
 def run_key(experiment: Experiment, steps: int | None = None) -> str:
@@ -36,14 +35,15 @@ def run_key(experiment: Experiment, steps: int | None = None) -> str:
         for key, value in experiment.identity().items()
         if not why_unused(config, key) and (steps is None or idle_steps(config, key) < steps)
     }
-    content = json.dumps([acting, experiment.classes, steps, _software()], sort_keys=True)
+    software = code_version(*config.plugins), _libraries()
+    content = json.dumps([acting, experiment.classes, steps, software], sort_keys=True)
     return hashlib.sha256(content.encode()).hexdigest()[:32]
 
 
-def shared_prefixes(
-    experiments: Mapping[str, Experiment], keys: list[str]
-) -> dict[str, dict[int, str]]:
+def shared_prefixes(experiments: Mapping[str, Experiment]) -> dict[str, dict[int, str]]:
     """For each run, the steps at which another run parts from it, with the key of that prefix."""
+    first, *others = [experiment.identity() for experiment in experiments.values()] or [{}]
+    keys = {key for other in others for key in first if other.get(key) != first[key]}
     idle = {
         name: {idle_steps(experiment.config, key) for key in keys}
         for name, experiment in experiments.items()
@@ -67,9 +67,15 @@ def _entry(experiment: Experiment) -> Path:
     return home() / "finished" / f"{run_key(experiment)}.json"
 
 
+def _is_sound(run: RunDirectory) -> bool:
+    """Whether it is whole, and this very code took all its steps."""
+    code = code_version(*run.experiment().config.plugins)
+    return bool(run.result()) and run.model.exists() and run.code_versions() == [code]
+
+
 def offer(run: RunDirectory) -> None:
     """Let later sweeps find a run that has been trained to its end."""
-    if (result := run.result()) and run.model.exists() and run.code_versions() == [code_version()]:
+    if (result := run.result()) and _is_sound(run):
         with suppress(OSError):
             entry = {"path": str(run.path), "weights_sha256": result.weights_sha256}
             write_json(_entry(run.experiment()), entry)
@@ -77,17 +83,11 @@ def offer(run: RunDirectory) -> None:
 
 def reuse(run: RunDirectory) -> bool:
     """Copy an equal, finished run into `run`, if one is still where it was."""
-    experiment = run.experiment()
     with suppress(OSError, InputError):
-        entry = read_json(_entry(experiment))
+        entry = read_json(file := _entry(run.experiment()))
         other = RunDirectory(locate(entry["path"]))
-        result = other.result()
-        unchanged = result and result.weights_sha256 == entry["weights_sha256"]
-        if (
-            unchanged
-            and other.model.exists()
-            and run_key(other.experiment()) == run_key(experiment)
-        ):
+        unchanged = (result := other.result()) and result.weights_sha256 == entry["weights_sha256"]
+        if unchanged and _is_sound(other) and _entry(other.experiment()) == file:
             run.adopt_result(other)
             return True
     return False

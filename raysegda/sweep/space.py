@@ -1,9 +1,11 @@
-"""A search space, and the points that a grid, random draws or Optuna pick from it."""
+"""A search space: lists of values, and Tune's numeric domains."""
 
 import itertools
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from raysegda.config.schema import Config
 from raysegda.config.types import Section
 from raysegda.errors import InputError
 
-RANDOM_BEFORE_OPTUNA = 6
+Axis = Any  # a list, or a domain such as tune.uniform(0, 1)
 
 
 class Range(Section):
@@ -22,16 +24,33 @@ class Range(Section):
     log: bool = False
 
 
-Axis = list[Any] | Range
+def plain(value: Any) -> Any:
+    """As sweep.json will have it: without tuples, paths or NumPy's numbers."""
+    return json.loads(json.dumps(value, default=lambda v: getattr(v, "tolist", v.__str__)()))
 
 
-def read_axis(origin: str, key: str, values: Any) -> Axis:
-    if isinstance(values, list) and values:
-        return [value for index, value in enumerate(values) if value not in values[:index]]
-    if isinstance(values, dict):
-        axis = validate(Range, values, f"{key} of {origin}")
-        if axis.low < axis.high and (axis.low > 0 or not axis.log):
-            return axis
+def identity(value: Any) -> str:
+    """Equal for equal values, such as 1 and 1.0."""
+    return repr(json.loads(json.dumps(value, sort_keys=True), parse_int=float))
+
+
+def read_axis(origin: object, key: str, given: Any, scaled: Callable = lambda value: value) -> Axis:
+    given = getattr(given, "categories", given)  # of tune.choice
+    given = given.get("grid_search", given) if isinstance(given, dict) else given
+    if isinstance(given, list | tuple | range | np.ndarray) and len(given):
+        return list({identity(v): v for v in map(scaled, plain(list(given)))}.values())
+    # Imported late, so that a grid is planned without loading Ray.
+    import raysegda.runtime  # noqa: F401, I001  # It sets variables that Ray reads on import.
+    from ray.tune.search import sample
+
+    if isinstance(given, sample.Float | sample.Integer):
+        return given
+    if isinstance(given, dict):
+        ends = validate(Range, given, f"{key} of {origin}")
+        if ends.low < ends.high and (ends.low > 0 or not ends.log):
+            low, high = scaled(ends.low), scaled(ends.high)
+            domain = sample.loguniform if ends.log else sample.uniform
+            return domain(low, high) if low < high else [low]
     raise InputError(
         f"{origin}: {key} needs a list of values, or {{low: A, high: B}} with A < B. "
         "With `log: true`, A must be above 0."
@@ -50,76 +69,46 @@ class Space:
         return all(
             point[key] in axis
             if isinstance(axis, list)
-            else axis.low - 1 < point[key] < axis.high + 1
+            else self._tidy(key, axis.lower) <= point[key] <= self._tidy(key, axis.upper)
             for key, axis in self.axes.items()
         )
 
     def grid(self) -> list[Settings]:
-        lists = (axis for axis in self.axes.values() if isinstance(axis, list))
-        return [dict(zip(self.axes, point, strict=True)) for point in itertools.product(*lists)]
+        points = itertools.product(*self.axes.values())
+        return [dict(zip(self.axes, point, strict=True)) for point in points]
 
     def draws(self, count: int, seed: int) -> list[Settings]:
         """Distinct. Asking for more gives the same ones first."""
-        rng = np.random.default_rng(seed)
+        rng, repeats = np.random.default_rng(seed), 0
         points: dict[str, Settings] = {}
-        for _ in range(100 * count):
-            point = {key: self._draw(key, rng) for key in self.axes}
-            points[repr(point)] = point
-            if len(points) == count:
-                return list(points.values())
-        raise InputError(f"`space` has fewer than {count} distinct points. Lower `samples`.")
-
-    def _draw(self, key: str, rng: np.random.Generator) -> Any:
-        axis = self.axes[key]
-        if isinstance(axis, list):
-            return axis[rng.integers(len(axis))]
-        share = rng.random()
-        linear = axis.low + share * (axis.high - axis.low)
-        return _tidy(key, axis, axis.low * (axis.high / axis.low) ** share if axis.log else linear)
-
-    def proposal(self, tried: Sequence[tuple[Settings, float | None]], seed: int) -> Settings:
-        """Optuna's next point, from those tried and their scores alone, so there is no state."""
-        import optuna
-        from optuna.distributions import (
-            BaseDistribution,
-            CategoricalDistribution,
-            FloatDistribution,
-        )
-
-        optuna.logging.set_verbosity(optuna.logging.ERROR)
-        kinds: dict[str, BaseDistribution] = {
-            key: CategoricalDistribution(range(len(axis)))
-            if isinstance(axis, list)
-            else FloatDistribution(axis.low, axis.high, axis.log)
-            for key, axis in self.axes.items()
-        }
-        mixed = int(np.random.default_rng([seed, len(tried)]).integers(2**32))
-        sampler = optuna.samplers.TPESampler(seed=mixed, n_startup_trials=2)
-        study = optuna.create_study(direction="maximize", sampler=sampler)
-        for point, score in tried:
-            if score is not None:
-                params = {
-                    key: a.index(point[key])
-                    if isinstance(a, list)
-                    else min(max(point[key], a.low), a.high)
-                    for key, a in self.axes.items()
-                }
-                study.add_trial(
-                    optuna.create_trial(params=params, distributions=kinds, value=score)
+        while len(points) < count:
+            point = {key: _draw(axis, rng) for key, axis in self.axes.items()}
+            name = repr(point := self.tidied(point))
+            repeats = repeats + 1 if name in points else 0
+            points[name] = point
+            if repeats > 1000 + 10 * len(points):
+                raise InputError(
+                    f"`space` has fewer than {count:,} points that differ in their first four "
+                    "digits. Lower `samples`, or widen a range."
                 )
-        known = [point for point, _ in tried]
-        for _ in range(20):
-            asked = study.ask(kinds).params
-            point = {
-                key: axis[asked[key]] if isinstance(axis, list) else _tidy(key, axis, asked[key])
-                for key, axis in self.axes.items()
-            }
-            if point not in known:
-                return point
-        return next(point for point in self.draws(len(known) + 1, seed) if point not in known)
+        return list(points.values())
+
+    def tidied(self, point: Settings) -> Settings:
+        return {key: self._tidy(key, value) for key, value in point.items()}
+
+    def _tidy(self, key: str, value: Any) -> Any:
+        """Counts are whole, and other drawn numbers have the four digits that a table can show."""
+        if isinstance(axis := self.axes[key], list):
+            return value
+        if self._types[key] is int:
+            return round(value)
+        return min(max(float(f"{value:.4g}"), axis.lower), axis.upper)
+
+    @cached_property
+    def _types(self) -> Settings:
+        return field_types(Config)
 
 
-def _tidy(key: str, axis: Range, value: float) -> float:
-    if field_types(Config)[key] is int:
-        return round(value)
-    return min(max(float(f"{value:.4g}"), axis.low), axis.high)
+def _draw(axis: Axis, rng: np.random.Generator) -> Any:
+    is_list = isinstance(axis, list)
+    return axis[rng.integers(len(axis))] if is_list else axis.sample(random_state=rng)
