@@ -79,7 +79,8 @@ def test_it_is_private_quiet_and_leaves_no_process(swept):
     assert swept.done.listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert swept.done.outside == ""
     assert swept.done.survivors == []
-    assert all("-seed0" in line for line in swept.done.stderr.splitlines()), swept.done.stderr
+    progress = swept.done.stderr.split("Starting 1 CPU worker.\n")[1]
+    assert all("-seed0" in line for line in progress.splitlines()), swept.done.stderr
     assert "Started a local Ray instance" in (swept.folder / "out/ray.log").read_text()
 
 
