@@ -23,7 +23,7 @@ from step import timed
 
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import fitted_size
-from raysegda.inference.prediction import find_pictures, write_masks
+from raysegda.inference.prediction import MaskFolder, find_pictures
 from raysegda.models.trained import TrainedModel
 from raysegda.train.evaluation import evaluate
 
@@ -66,7 +66,7 @@ def compare(root: Path, run: Path | None) -> dict[str, dict[str, float]]:
     work = {
         "evaluate": (lambda: evaluate(model, dataset), plain_evaluate),
         "predict": (
-            lambda: write_masks(model, pictures, root / "masks", False, int),
+            lambda: MaskFolder(root / "masks", pictures, False, False).write(model, None, int),
             plain_predict,
         ),
     }

@@ -1,7 +1,9 @@
 """`evaluate` and `predict`: the scorer, the views, the files written and the submissions."""
 
+import csv
 import io
 import json
+import shutil
 import zipfile
 from dataclasses import replace
 
@@ -23,6 +25,7 @@ from raysegda.config.inference import Inference
 from raysegda.data.dataset import Dataset
 from raysegda.data.layouts import CITYSCAPES_IDS
 from raysegda.data.prefetch import ahead
+from raysegda.data.scenes import CLASSES
 from raysegda.errors import InputError
 from raysegda.inference import submission
 from raysegda.inference.prediction import find_pictures
@@ -153,8 +156,124 @@ def test_predict_takes_files_folders_and_datasets(source_run, scenes, tmp_path):
         Image.open(tmp_path / f"dataset/overlays/{files[0].stem}.jpg").size
         == Image.open(files[0]).size
     )
-    with pytest.raises(InputError, match="true labels"):
-        api.predict(source_run.path, files[0], scenes / "val/labels")
+
+
+def test_predict_does_the_good_images_and_lists_the_bad(source_run, tmp_path):
+    (tmp_path / "in/deep").mkdir(parents=True)
+    Image.new("L", (50, 40)).save(tmp_path / "in/deep/grey.v1.jpg")
+    (tmp_path / "in/bad.png").write_bytes(b"not an image")
+    with pytest.raises(InputError, match=r"(?s)Wrote 1 masks.*bad\.png"):
+        api.predict(source_run.path, tmp_path / "in", tmp_path / "out")
+    assert np.asarray(Image.open(tmp_path / "out/grey.v1.png")).shape == (40, 50)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("images", "out", "moved"),
+    [
+        ("ds/images", "ds/masks", "labels"),
+        ("ds/images", "truth", "labels"),
+        ("shards", "ds/photos", "images"),
+        ("shards", "out", "labels"),
+    ],
+)
+@pytest.mark.parametrize("library", ["pillow", "opencv"])
+def test_predict_replaces_no_label_or_photo(
+    images, out, moved, library, source_run, scenes, tmp_path
+):
+    shutil.copytree(scenes / "val", tmp_path / "ds")
+    shutil.copytree(scenes / "shards/val", tmp_path / "shards")
+    folder = shutil.copytree(tmp_path / "ds" / moved, tmp_path / out)
+    for path in folder.iterdir() if library == "opencv" else []:
+        cv2.imwrite(path, cv2.imread(path, cv2.IMREAD_UNCHANGED))
+    before = contents(tmp_path)
+    with pytest.raises(InputError, match=r"(?s)overwritten.*0004\.png is not one of raysegda's"):
+        api.predict(source_run.path, tmp_path / images, tmp_path / out)
+    assert contents(tmp_path) == before
+
+
+def test_predict_mixes_no_masks_with_images_or_each_other(source_run, scenes, tmp_path):
+    with pytest.raises(InputError, match="holds some of the images"):
+        api.predict(source_run.path, scenes / "val/images", scenes / "val/images")
+    with pytest.raises(InputError, match="share the name 0000"):
+        api.predict(source_run.path, scenes, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["0001.png", "overlays/0001.jpg", "legend.csv"])
+def test_predict_replaces_its_own_files_until_they_are_edited(name, source_run, scenes, tmp_path):
+    photos = shutil.copytree(scenes / "val/images", tmp_path / "photos")
+
+    def predict(**views):
+        out = photos / "predicted"
+        masks = api.predict(source_run.path, photos, out, Inference(**views), overlays=True).masks
+        return [path.read_bytes() for path in masks]
+
+    first, second = predict(), predict(flip=True)
+    assert len(first) == len(second) == 5
+    assert first != second
+    (photos / "predicted" / name).write_bytes(first[0])
+    before = contents(photos)
+    with pytest.raises(InputError, match=f"{name} has changed since"):
+        predict()
+    assert contents(photos) == before
+
+
+@pytest.mark.parametrize(
+    ("option", "name"), [("plot", "a.png"), ("per_image", "a.csv"), ("report", "a.html")]
+)
+def test_evaluate_replaces_only_its_own_files(option, name, source_run, scenes, tmp_path):
+    written = set()
+    for split in ("val", "night"):
+        api.evaluate(source_run.path, scenes / "shards" / split, **{option: tmp_path / name})
+        written.add((tmp_path / name).read_bytes())
+    assert len(written) == 2
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="would be overwritten"):
+        api.evaluate("no model is needed", scenes / "shards/val", **{option: tmp_path / name})
+    assert (tmp_path / name).read_text() == "mine"
+
+
+@pytest.mark.parametrize("flip", [False, True])
+def test_confidence_is_the_probability_of_the_chosen_class(flip, source_run, scenes, tmp_path):
+    file = scenes / "val/images/0000.png"
+    api.predict(source_run.path, file, tmp_path, Inference(flip=flip), confidence=True)
+    network, views = api.load_model(source_run.path).network, []
+    for dims in [[], [3]][: 1 + flip]:
+        pixels = torch.tensor(np.array(Image.open(file))).permute(2, 0, 1)[None].flip(dims) / 255
+        logits = F.interpolate(network(pixels).logits, pixels.shape[2:], mode="bilinear")
+        views.append(logits.softmax(1).flip(dims)[0].detach())
+    mask, confidence = (np.array(Image.open(tmp_path / f / file.name)) for f in ("", "confidence"))
+    chosen = torch.stack(views).mean(0).gather(0, torch.tensor(mask).long()[None])[0]
+    assert np.abs(confidence - 255 * chosen.numpy()).max() < 0.51
+
+
+@pytest.mark.parametrize("kind", ["8 bits", "16 bits", "colours"])
+def test_masks_take_the_datasets_own_values(kind, source_run, scenes, tmp_path):
+    count = len(CLASSES)
+    values = {
+        "8 bits": np.arange(count, dtype=np.uint8) * 30 + 5,
+        "16 bits": np.arange(count, dtype=np.uint16) * 1000,
+        "colours": np.random.default_rng(0).integers(256, size=(count, 3), dtype=np.uint8),
+    }[kind]
+    shown = [f"#{v.tobytes().hex()}" if v.ndim else str(v) for v in values]
+    lines = [f"{name} = {value}" for name, value in zip(CLASSES, shown, strict=True)]
+    (tmp_path / "classes.txt").write_text("\n".join(reversed(lines)))
+    raw = shutil.copytree(scenes / "val", tmp_path / "raw")
+    for path in (raw / "labels").iterdir():
+        save(path, values[np.array(Image.open(path))])
+    api.prepare("folder", raw, tmp_path / "shards", tmp_path / "classes.txt")
+    plain = api.predict(source_run.path, raw, tmp_path / "plain").masks
+    own = api.predict(source_run.path, raw, tmp_path / "own", values=tmp_path / "shards").masks
+    for indices, mask in zip(plain, own, strict=True):
+        assert np.array_equal(Image.open(mask), values[np.array(Image.open(indices))])
+    for folder, expected in {"own": shown, "plain": map(str, range(count))}.items():
+        rows = csv.DictReader((tmp_path / folder / "legend.csv").read_text().splitlines())
+        assert {r["class"]: r["value"] for r in rows} == dict(zip(CLASSES, expected, strict=True))
+    with pytest.raises(InputError, match="does not record the values"):
+        api.predict(source_run.path, raw, tmp_path / "own", values=scenes / "shards/unlabelled")
 
 
 def test_reading_ahead_is_bounded():
@@ -195,6 +314,8 @@ def test_submission(server, stem, folders, missing, street_model, tmp_path):
     pictures = find_pictures([str(tmp_path / "in")], tmp_path / "out")
     problems = submission.zip_problems(done.submission.path, submission.SERVERS[server], pictures)
     assert list(problems) == ["stray.png belongs to no image"]
+    with pytest.raises(InputError, match=r"_submission\.zip has changed since"):
+        api.predict(street_model, tmp_path / "in", tmp_path / "out", submission=server)
 
 
 def test_unfit_submission_is_refused_before_any_mask(source_run, tmp_path):

@@ -42,13 +42,20 @@ def evaluate(
     plot: Annotated[
         str | None, typer.Option(metavar="FILE", help="Draw the confusion matrix there.")
     ] = None,
+    per_image: Annotated[
+        str | None, typer.Option(metavar="FILE.csv", help="Write each image's scores there.")
+    ] = None,
+    report: Annotated[
+        str | None, typer.Option(metavar="FILE.html", help="Show the worst images there.")
+    ] = None,
     window: Window = "auto",
     flip: Flip = False,
     scales: Scales = "1",
     precision: Precision = "auto",
 ) -> None:
-    """Score a model: IoU by class and mIoU, at native resolution."""
-    scores = api.evaluate(model, dataset, _inference(window, flip, scales, precision), plot=plot)
+    """Score a model: IoU, Dice, precision, recall and outlines, by class."""
+    inference = _inference(window, flip, scales, precision)
+    scores = api.evaluate(model, dataset, inference, plot=plot, per_image=per_image, report=report)
     if as_json:
         typer.echo(json.dumps(asdict(scores)))
     else:
@@ -61,6 +68,13 @@ def predict(
     images: Annotated[list[str], typer.Argument(help="Images, folders or prepared datasets.")],
     out: Out,
     overlays: Annotated[bool, typer.Option("--overlays", help="Add coloured pictures.")] = False,
+    confidence: Annotated[
+        bool, typer.Option("--confidence", help="Add maps of how sure the model is.")
+    ] = False,
+    values: Annotated[
+        str | None,
+        typer.Option(metavar="DATASET", help="Write that dataset's own mask values or colours."),
+    ] = None,
     submission: Annotated[
         str | None,
         typer.Option(metavar="SERVER", help="Add the zip for cityscapes, darkzurich or acdc."),
@@ -72,7 +86,16 @@ def predict(
 ) -> None:
     """Write a PNG of class indices for each image."""
     inference = _inference(window, flip, scales, precision)
-    done = api.predict(model, images, out, inference, overlays=overlays, submission=submission)
+    done = api.predict(
+        model,
+        images,
+        out,
+        inference,
+        overlays=overlays,
+        confidence=confidence,
+        values=values,
+        submission=submission,
+    )
     print_predictions(done, out)
 
 
@@ -86,29 +109,14 @@ def _inference(window: str, flip: bool, scales: str, precision: str) -> Inferenc
 
 
 def print_scores(result: Scores) -> None:
-    columns = {"IoU": result, **result.conditions}
-    rows = [
-        (name, *(_score(column.iou[name]) for column in columns.values())) for name in result.iou
-    ]
-    rows.append(("mIoU", *(_score(column.miou) for column in columns.values())))
-    rows.append(("images", *(str(column.count) for column in columns.values())))
-    print_table([("class", *columns), *rows])
-    scored = len(result.iou) - len(result.left_out)
-    print(f"mIoU {result.miou:.2f} over {scored} classes, {result.count} images of {result.split}")
-    if absent := [name for name in result.left_out if result.iou[name] is None]:
-        print(f"Left out, as neither labelled nor predicted: {', '.join(absent)}")
-    if unscored := [name for name in result.left_out if name not in absent]:
-        print(f"Left out by the model's data.unscored: {', '.join(unscored)}")
-    for name, value in result.subsets.items():
-        print(f"mIoU {value:.2f} for {name}, as papers report it")
+    from raysegda.inference.score_table import sentences, table
 
-
-def _score(value: float | None) -> str:
-    return "–" if value is None else f"{value:.2f}"
+    print_table(table(result))
+    print(*sentences(result), sep="\n")
 
 
 def print_predictions(done: Predictions, out: str) -> None:
-    print(f"Wrote {len(done.masks):,} masks to {out}")
+    print(f"Wrote {len(done.masks):,} masks to {out}, with their classes in legend.csv")
     if archive := done.submission:
         print(
             f"Wrote and checked {archive.path}: a valid mask for each of {archive.count:,} images."

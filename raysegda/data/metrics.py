@@ -37,8 +37,7 @@ class Scores:
 
     @property
     def main_dice(self) -> float:
-        """The foreground's, or else the mean."""
-        return (self.dice[self.foreground] or 0) if self.foreground else self.mdice
+        return main_dice(self.iou, self.left_out)
 
 
 def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, class_count: int) -> np.ndarray:
@@ -77,6 +76,13 @@ def foreground(classes: Sequence[str]) -> str | None:
     if len(classes) != 2:
         return None
     return classes[0] if classes[1].lower().strip("_") in ("background", "bg") else classes[1]
+
+
+def main_dice(iou: ByClass, unscored: Collection[str] = ()) -> float:
+    """The foreground's Dice, or else the mean."""
+    if name := foreground(list(iou)):
+        return dice_of(iou[name] or 0)
+    return mean_score({name: value and dice_of(value) for name, value in iou.items()}, unscored)
 
 
 def headline(miou: float, iou: ByClass) -> str:

@@ -1,30 +1,27 @@
 """A picture of which classes are taken for which."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING
+import io
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from raysegda.errors import InputError
-from raysegda.storage.files import atomic
+from raysegda.data.fonts import any_script
+from raysegda.data.metrics import Scores, headline
 
-if TYPE_CHECKING:
-    from raysegda.data.metrics import Scores
-
-FORMATS = (".png", ".pdf", ".svg")
 MAX_NUMBERED_CLASSES = 40
 
 
-def check_plot_file(path: Path) -> None:
-    if path.suffix.lower() not in FORMATS or path.is_dir():
-        raise InputError(f"--plot: {path} must be a file that ends in {', '.join(FORMATS)}.")
+def confusion_plot(scores: Scores, kind: str) -> bytes:
+    """A file of that kind: png, pdf or svg."""
+    with any_script():
+        _figure(scores).savefig(file := io.BytesIO(), format=kind, dpi=110)
+    return file.getvalue()
 
 
-def save_confusion_plot(path: Path, scores: "Scores") -> None:
+def _figure(scores: Scores) -> Figure:
     matrix, names = np.array(scores.confusion), list(scores.iou)
     shares = 100 * matrix / matrix.sum(1, keepdims=True).clip(min=1)
-    side = min(3 + 0.3 * len(names), 40)
+    side = min(4 + 0.3 * len(names), 40)
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.subplots()
     picture = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
@@ -32,12 +29,11 @@ def save_confusion_plot(path: Path, scores: "Scores") -> None:
     axes.set_xticks(range(len(names)), names, rotation=90, parse_math=False)
     axes.set_yticks(range(len(names)), names, parse_math=False)
     axes.set(xlabel="predicted", ylabel="true")
-    title = f"{scores.split[-50:]}\n{scores.count} images, mIoU {scores.miou:.2f}"
-    axes.set_title(title, parse_math=False)
+    title = f"{scores.split[-50:]}\n{scores.count} images, {headline(scores.miou, scores.iou)}"
+    axes.set_title(title, size=10, parse_math=False)
     if len(names) <= MAX_NUMBERED_CLASSES:
         for row, column in np.argwhere(shares >= 0.5):
             share = shares[row, column]
             colour = "white" if share > 50 else "black"
             axes.text(column, row, f"{share:.0f}", ha="center", va="center", c=colour, size=8)
-    with atomic(path) as partial:
-        figure.savefig(partial, format=path.suffix.lower()[1:], dpi=110)
+    return figure

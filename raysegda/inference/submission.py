@@ -17,7 +17,7 @@ from raysegda.data.layouts import CITYSCAPES_IDS, LAYOUTS
 from raysegda.data.prefetch import ahead
 from raysegda.errors import InputError, refuse, suggestion
 from raysegda.inference.prediction import Picture
-from raysegda.storage.files import atomic
+from raysegda.storage.outputs import Outputs
 
 CONFIDENCE = "confidence/"
 CERTAIN = 2**16 - 1
@@ -104,16 +104,21 @@ def check_classes(classes: list[str], model: object) -> None:
         )
 
 
-def write_submission(name: str, pictures: list[Picture], out: Path) -> Submission:
-    """From the masks that are in `out`."""
-    server, path = SERVERS[name], out / f"{name}_submission.zip"
+def zip_name(name: str) -> str:
+    return f"{name}_submission.zip"
+
+
+def write_submission(name: str, pictures: list[Picture], outputs: Outputs) -> Submission:
+    """From the masks that are among `outputs`."""
+    server, path = SERVERS[name], outputs.folder / zip_name(name)
     table = np.resize(np.array(server.values, np.uint8), 256)
     certain = encode_png(np.full(server.size[::-1], CERTAIN, np.uint16))
 
     def convert(picture: Picture) -> bytes:
-        return encode_png(cv2.LUT(np.asarray(Image.open(picture.mask_in(out))), table))
+        mask = np.asarray(Image.open(outputs.folder / picture.mask_file))
+        return encode_png(cv2.LUT(mask, table))
 
-    with atomic(path) as partial:
+    with outputs.writing(path.name) as partial:
         with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
             for picture, labels in zip(pictures, ahead(convert, pictures, 4), strict=True):
                 for folder in server.folders:

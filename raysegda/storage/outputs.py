@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from threading import Lock
 from urllib.parse import quote
@@ -37,6 +38,10 @@ class Outputs:
             key, _, digest = line.partition(" ")
             self._noted.setdefault(key, set()).add(digest)
 
+    def lists(self, name: str) -> bool:
+        """Whether raysegda ever wrote a file of that name."""
+        return _key(name) in self._noted
+
     def wrote(self, name: str) -> bool:
         """Whether the file is there, exactly as raysegda once wrote it."""
         path, key = self.folder / name, _key(name)
@@ -52,16 +57,20 @@ class Outputs:
         names = list(names)
         folders = {str(above) for name in names for above in PurePosixPath(name).parents}
         taken = [f"{self.folder / f} is a file" for f in folders if (self.folder / f).is_file()]
-        for name in names:
-            path = self.folder / name
-            if (path.exists() or os.path.lexists(str(path))) and not self.wrote(name):
-                taken.append(f"{path} {EDITED if _key(name) in self._noted else FOREIGN}")
+        # Lazily, as telling that a file is the user's may take reading it.
+        taken += islice(filter(None, map(self._obstacle, names)), MAX_LISTED + 1)
         if len(taken) > MAX_LISTED:
-            taken[MAX_LISTED:] = [f"... and {len(taken) - MAX_LISTED:,} more"]
+            taken[MAX_LISTED:] = ["... and more"]
         refuse(
             f"These files would be overwritten. Choose another {self._option}, or move them away:",
             taken,
         )
+
+    def _obstacle(self, name: str) -> str | None:
+        path = self.folder / name
+        if not (path.exists() or os.path.lexists(str(path))) or self.wrote(name):
+            return None
+        return f"{path} {EDITED if self.lists(name) else FOREIGN}"
 
     @contextmanager
     def writing(self, name: str, durable: bool = True) -> Iterator[Path]:

@@ -14,14 +14,14 @@ from raysegda.models.trained import TrainedModel
 from raysegda.parts.base import evaluating
 
 READ_AHEAD = 4
-
-
 OPEN_DOMAIN = "overcast"  # C-Driving is scored with it, and without it as "compound"
 
 
-def evaluate(
-    model: TrainedModel, dataset: Dataset, advance: Callable[[int], object] = lambda rows: None
-) -> Scores:
+# Is given a row, its label, its predicted mask and their confusion matrix.
+Observer = Callable[[int, np.ndarray, np.ndarray, np.ndarray], object]
+
+
+def evaluate(model: TrainedModel, dataset: Dataset, observe: Observer | None = None) -> Scores:
     """The workers share out the images, and all return the same scores."""
     keep_freed_memory()
     classes, manifest = model.classes, dataset.manifest
@@ -32,9 +32,11 @@ def evaluate(
     pairs = ahead(lambda row: (dataset.image(row), dataset.label(row)), rows, READ_AHEAD)
     with evaluating(model.network):
         for row, (image, label) in zip(rows, pairs, strict=True):
-            matrix = confusion_matrix(label, model.segment(image), len(classes))
+            mask = model.segment(image)
+            matrix = confusion_matrix(label, mask, len(classes))
             matrices[condition_of[row]] += matrix
-            advance(1)
+            if observe:
+                observe(row, label, mask, matrix)
     pooled = distributed.all_reduce(torch.from_numpy(matrices).to(model.network.mean.device))
     matrices, split = pooled.cpu().numpy(), manifest.split or dataset.location
     conditions = {

@@ -1,0 +1,22 @@
+"""The folder of the default MLflow store, and of downloaded models. Needs no MLflow."""
+
+import os
+from pathlib import Path
+
+from raysegda.storage.files import MLFLOW_SCHEMES
+from raysegda.storage.paths import locate
+
+
+def home() -> Path:
+    return Path(os.environ.get("RAYSEGDA_HOME") or "runs").expanduser().resolve()
+
+
+def local_model(model: str) -> Path:
+    """A MODEL argument as a path. An MLflow URI is downloaded."""
+    if not model.startswith(MLFLOW_SCHEMES):
+        return locate(model)
+    # Imported late, as MLflow takes seconds to load.
+    from raysegda.tracking.fetching import fetch_weights
+    from raysegda.tracking.store import Store
+
+    return fetch_weights(Store(create=False), model, home() / "downloads")
