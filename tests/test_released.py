@@ -11,13 +11,18 @@ from contextlib import closing
 
 import numpy as np
 import pytest
-from helpers import REPOSITORY, command
+from helpers import REPOSITORY, command, train_here
 from mlflow import MlflowClient
 from PIL import Image
 
 from raysegda import api
 from raysegda.data.dataset import Dataset
+from raysegda.data.scenes import write_scenes
+from raysegda.errors import InputError
 from raysegda.runs.directory import RunDirectory
+from raysegda.tracking.registry import register
+from raysegda.tracking.runs import MirroredRun
+from raysegda.tracking.store import Store
 
 FIXTURES = REPOSITORY / "tests/released"
 MADE_IN = "/tmp/example"
@@ -72,6 +77,24 @@ def test_predict_can_be_repeated_over_the_masks_of_the_release(expected, tmp_pat
     before = pictures(tmp_path / "masks")
     api.predict("finished", "day/images", "masks", overlays=True)
     assert (pictures(tmp_path / "masks") != before).mean() < SCORED / 100
+
+
+def test_mask_of_the_release_that_was_corrected_by_hand_is_kept(expected, tmp_path):
+    mask = Image.open(tmp_path / "masks/0002.png")
+    mask.putpixel((0, 0), 3)
+    mask.save(tmp_path / "masks/0002.png")
+    with pytest.raises(InputError, match=r"away:\s+masks/0002\.png is not one of raysegda's$"):
+        api.predict("finished", "day/images", "masks")
+
+
+def test_champion_of_the_release_is_scored_again_for_a_challenger(expected, tiny, tmp_path):
+    write_scenes(tmp_path / "unseen", 2, night=False, labelled=True)
+    api.prepare("folder", "unseen", "shards/unseen", "classes.txt")
+    run = train_here(tmp_path / "new", "source-only", tiny | {"data.val": "shards/unseen"})
+    MirroredRun(store := Store(), run, run.experiment())
+    entry = register(store, run, "m", "a test")
+    assert (entry.version, entry.champion_version) == (2, 1)
+    assert f"against {api.evaluate('finished', 'shards/unseen').miou:.2f} for" in entry.reason
 
 
 def test_registered_model_is_served_by_the_code_that_it_carries(expected, tmp_path):

@@ -1,18 +1,33 @@
 """Real MLflow, on SQLite."""
 
+import ast
+import json
+import re
 import shutil
+import subprocess
+import sys
+from importlib.metadata import packages_distributions
+from pathlib import Path
 
+import mlflow
 import numpy as np
 import pytest
+from fastapi.testclient import TestClient
 from helpers import claimed, experiment, train_here
-from PIL import Image
+from local import free_port
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from mlflow.pyfunc import scoring_server
+from packaging.utils import canonicalize_name
+from servers import Server, until_it_works
 
 from raysegda import api
 from raysegda.config.loading import load_config
+from raysegda.data.dataset import Dataset
 from raysegda.errors import InputError
-from raysegda.models.weights import weights_sha256
 from raysegda.runs.directory import Record, RunDirectory
-from raysegda.runtime.launch import experiment_for
+from raysegda.runtime.experiments import experiment_for
+from raysegda.tracking.packaging import package
 from raysegda.tracking.registry import register
 from raysegda.tracking.runs import MirroredRun
 from raysegda.tracking.store import Store
@@ -23,52 +38,10 @@ def trained(tiny, tmp_path_factory):
     return train_here(tmp_path_factory.mktemp("trained"), "source-only", tiny)
 
 
-def test_champion_moves_only_to_a_model_that_is_not_worse(trained, tiny, tmp_path):
-    store, runs = Store(), []
-
-    def add(miou, val="data.val"):
-        run = RunDirectory(tmp_path / str(len(runs)))
-        MirroredRun(store, run, experiment("source-only", tiny | {"data.val": tiny.get(val)}))
-        shutil.copy(trained.model, run.model)
-        run.finish(4, miou, None, "sha")
-        runs.append(run)
-        entry = register(store, run, "model", "a test")
-        return entry.version, entry.champion_version
-
-    assert add(40.0) == (1, 1)
-    assert add(39.0) == (2, 1)
-    assert add(41.0) == (3, 3)
-    assert add(None, val=None) == (4, 3)
-    assert add(10.0, val="data.source") == (5, 5)
-    assert add(40.5) == (6, 5)
-    again = register(store, runs[2], "model", "a test")
-    assert (again.version, again.champion_version) == (3, 5)
-    assert int(store.client.get_model_version_by_alias("model", "champion").version) == 5
-    for uri in (
-        "models:/model@champion",
-        "models:/model/2",
-        f"runs:/{runs[0].mlflow_run_id()}/model",
-    ):
-        assert (
-            weights_sha256(api.load_model(uri).network.state_dict())
-            == trained.result().weights_sha256
-        )
-    with pytest.raises(InputError, match="The registered models are: model"):
-        api.load_model("models:/modle@champion")
-
-
-def test_without_labels_the_champion_moves_only_to_a_better_label_free_score(
-    trained, tiny, tmp_path
-):
-    store, champions = Store(), []
-    for number, score in enumerate([30.0, 20.0, 0.0, 31.0]):
-        run = RunDirectory(tmp_path / str(number))
-        MirroredRun(store, run, experiment("dacs", tiny | {"data.val": None}))
-        shutil.copy(trained.model, run.model)
-        run.append(Record(4, 0, {"label_free/combined": score}))
-        run.finish(4, None, None, "sha")
-        champions.append(register(store, run, "model", "a test").champion_version)
-    assert champions == [1, 1, 1, 4]
+def registered(store, run, folder):
+    copy = RunDirectory(shutil.copytree(run.path, folder))
+    MirroredRun(store, copy, copy.experiment()).close()
+    return register(store, copy, "m", "a test")
 
 
 def test_command_that_never_began_can_be_corrected_in_place(tiny, tmp_path):
@@ -97,19 +70,137 @@ def test_metrics_arrive_once_whatever_the_class_names_and_restarts(tiny, tmp_pat
     assert [(point.step, point.value) for point in history] == [(1, 0.5), (2, 1.0)]
 
 
-def test_predict_does_the_good_images_and_lists_the_bad(trained, tmp_path):
-    (tmp_path / "in/deep").mkdir(parents=True)
-    Image.new("L", (50, 40)).save(tmp_path / "in/deep/grey.v1.jpg")
-    (tmp_path / "in/bad.png").write_bytes(b"not an image")
-    with pytest.raises(InputError, match=r"(?s)Wrote 1 masks.*bad\.png"):
-        api.predict(trained.path, tmp_path / "in", tmp_path / "out")
-    assert np.asarray(Image.open(tmp_path / "out/grey.v1.png")).shape == (40, 50)
+def test_run_has_its_datasets_as_inputs(tiny, tmp_path):
+    store, resolved = Store(), experiment("dacs", tiny | {"data.val": tiny["data.source"]})
+    for _ in range(2):
+        mirror = MirroredRun(store, RunDirectory(tmp_path / "run"), resolved)
+    found = [
+        (json.loads(one.dataset.source)["uri"], one.dataset.digest, one.tags[0].value)
+        for one in store.client.get_run(mirror.id).inputs.dataset_inputs
+    ]
+    roles = {"data.source": "training", "data.target": "training", "data.val": "evaluation"}
+    places = tiny | {"data.val": tiny["data.source"]}
+    assert sorted(found) == sorted(
+        (places[key], resolved.fingerprints[key][:32], role) for key, role in roles.items()
+    )
 
 
-def test_predict_overwrites_no_image_label_or_other_mask(trained, scenes, tmp_path):
-    with pytest.raises(InputError, match="holds some of the images"):
-        api.predict(trained.path, scenes / "val/images", scenes / "val/images")
-    with pytest.raises(InputError, match="true labels"):
-        api.predict(trained.path, scenes / "val", scenes / "val/labels")
-    with pytest.raises(InputError, match="share the name 0000"):
-        api.predict(trained.path, scenes, tmp_path)
+@pytest.mark.parametrize("name", ["my%20runs", "what?", "a#b 100% 道路"])
+def test_any_folder_name_holds_the_store_and_a_run(name, trained, tmp_path, monkeypatch):
+    monkeypatch.setenv("RAYSEGDA_HOME", str(tmp_path / name / "home"))
+    registered(Store(), trained, tmp_path / name / "run")
+    assert api.load_model("models:/m@champion").classes == trained.experiment().classes
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+    assert (tmp_path / name / "home/mlflow.db").exists()
+    assert list((tmp_path / name / "home/artifacts").rglob("model.safetensors"))
+
+
+def test_registry_may_be_apart_from_the_runs(trained, tiny, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", registry := f"sqlite:///{tmp_path}/registry.db")
+    registered(store := Store(), trained, tmp_path / "run")
+    assert [m.name for m in MlflowClient(registry, registry).search_registered_models()] == ["m"]
+    assert not MlflowClient(store.uri, store.uri).search_registered_models()
+    monkeypatch.setenv("RAYSEGDA_HOME", str(tmp_path / "elsewhere"))
+    assert api.load_model("models:/m@champion").classes == trained.experiment().classes
+
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", f"sqlite:///{tmp_path}/run/run.json/registry.db")
+    with pytest.raises(InputError, match="MLFLOW_REGISTRY_URI"):
+        api.train(["source-only", "laptop"], tiny, out=tmp_path / "never", register="m")
+    assert not (tmp_path / "never").exists()
+
+
+def test_server_that_cannot_store_files_is_refused_before_training(
+    tiny, tmp_path, monkeypatch, caplog
+):
+    (tmp_path / "file").touch()
+    port, database = free_port(), Store().uri
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--workers", "1"]
+    command += ["--port", str(port), "--backend-store-uri", database]
+    command += ["--artifacts-destination", str(tmp_path / "file/artifacts")]
+    monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "0")
+    server = Server(command, port, tmp_path / "server.log", cwd=tmp_path)
+    try:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
+        monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "through the server")
+        store = until_it_works(Store)
+        with pytest.raises(InputError, match=r"(?s)cannot store files.*500.*artifacts-destination"):
+            api.train(["source-only", "laptop"], tiny, out=tmp_path / "run")
+        run = RunDirectory(tmp_path / "run")
+        assert not run.has_begun()
+        assert "Waiting for" not in caplog.text
+        assert store.client.get_run(run.mlflow_run_id()).info.status == "FAILED"
+    finally:
+        server.kill()
+
+
+@pytest.fixture(scope="module")
+def packaged(source_run, tmp_path_factory):
+    classes = source_run.experiment().classes
+    return package(source_run.model, classes, tmp_path_factory.mktemp("packaged"))
+
+
+@pytest.fixture(scope="module")
+def served(packaged):
+    """What `mlflow models serve` runs, and the model in it."""
+    path = sys.path.copy()
+    model = mlflow.pyfunc.load_model(packaged)
+    sys.path[:] = path  # MLflow puts the model's copy of raysegda first.
+    return TestClient(scoring_server.init(model)), model
+
+
+def test_served_model_takes_pixel_values_and_nothing_else(served, source_run, tiny):
+    server, model = served
+    images = np.stack([Dataset(tiny["data.source"]).image(0), np.zeros((96, 128, 3), np.uint8)])
+    masks = [api.load_model(source_run.path).segment(image) for image in images]
+    assert np.array_equal(model.predict(images), masks)
+    for key, given in [("inputs", images), ("instances", images), ("inputs", images[:1] / 1)]:
+        answer = server.post("/invocations", json={key: given.tolist()}).json()
+        assert np.array_equal(answer["predictions"], masks[: len(given)])
+    for message, wrong in {
+        "floats from 0 to 1": images / 255,
+        "other numbers, from -": (images / 255 - 0.45) / 0.22,
+        "other numbers, from \\d": images.astype(int) * 16,
+        r"shape \(3, 96, 128\)": images.transpose(0, 3, 1, 2),
+        r"shape \(128, 3\)": images[0],
+    }.items():
+        with pytest.raises(MlflowException, match=message):
+            model.predict(wrong)
+        answer = server.post("/invocations", json={"inputs": wrong.tolist()})
+        assert answer.status_code == 400
+        assert re.search(message, answer.json()["message"])
+
+
+def test_served_model_requires_just_what_its_code_imports(packaged):
+    script = """
+import sys, mlflow, numpy
+mlflow.pyfunc.load_model(sys.argv[1]).predict(numpy.zeros((1, 40, 40, 3), numpy.uint8))
+print(*(m.__file__ for name, m in sys.modules.items() if name.startswith("raysegda")), sep="\\n")
+"""
+    output = subprocess.check_output([sys.executable, "-c", script, packaged], text=True)
+    imported = {"mlflow"}
+    for file in output.splitlines():
+        for node in ast.parse(Path(file).read_text()).body:
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module.partition(".")[0])
+    providers = packages_distributions()
+    needed = {
+        name: {canonicalize_name(package) for package in providers[name]}
+        for name in imported - sys.stdlib_module_names - {"raysegda"}
+    }
+    listed = {line.partition("==")[0] for line in (packaged / "requirements.txt").open()}
+    assert [name for name, packages in needed.items() if not packages & listed] == []
+    assert listed <= set().union(*needed.values())
+
+
+def test_local_models_are_used_without_importing_mlflow(trained, scenes, tmp_path):
+    script = """
+import sys
+from raysegda import api
+model, data, out = sys.argv[1:]
+api.evaluate(model, data), api.predict(model, data, out)
+print("mlflow" in sys.modules, "ray" in sys.modules)
+"""
+    command = [sys.executable, "-c", script, trained.path, scenes / "shards/val", tmp_path]
+    assert subprocess.check_output(command, text=True).split() == ["False", "False"]

@@ -1,24 +1,23 @@
 """MLflow runs that mirror run directories."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from raysegda.config.experiment import OPERATIONAL_KEYS, Experiment
 from raysegda.config.loading import as_settings
 from raysegda.errors import InputError
+from raysegda.runs.caveats import caveats
 from raysegda.runs.collapse import collapse_warning
 from raysegda.runs.directory import OVER, RunDirectory, Status
-from raysegda.storage.files import on_disk
 from raysegda.storage.provenance import code_version
-from raysegda.tracking.store import Store, without_secrets
-
-MAX_PARAM_LENGTH = 6000
+from raysegda.tracking.store import MAX_TAG_LENGTH, Store, without_secrets
 
 MLFLOW_STATUS = {
     "pending": "SCHEDULED",
@@ -44,7 +43,7 @@ class TrackedRun:
     def __init__(
         self, store: Store, run_id: str | None, name: str, parent: "TrackedRun | None" = None
     ) -> None:
-        self.client = store.client
+        self.store, self.client = store, store.client
         run = self._existing(run_id)
         if run is None:
             tags = {"mlflow.parentRunId": parent.id} if parent else {}
@@ -71,8 +70,7 @@ class TrackedRun:
         self.tags |= texts
 
     def attach(self, file: Path, folder: str | None = None) -> None:
-        with on_disk(file) as local:
-            self.client.log_artifact(self.id, str(local), folder)
+        self.store.upload(self.id, file, folder)
 
     def set_status(self, status: Status | str) -> None:
         if self.tags.get("raysegda.status") == status:
@@ -85,7 +83,20 @@ class TrackedRun:
 
 
 def _text(value: Any) -> str:
-    return without_secrets(str(value))[:MAX_PARAM_LENGTH]
+    return without_secrets(str(value))[:MAX_TAG_LENGTH]
+
+
+def _datasets(experiment: Experiment) -> list[DatasetInput]:
+    settings, inputs = as_settings(experiment.config), []
+    for key, fingerprint in experiment.fingerprints.items():
+        if key.startswith("data."):
+            location, role = _text(settings[key]), key.removeprefix("data.")
+            kind = location.partition("://")[0] if "://" in location else "local"
+            name = f"{role}: {location.rpartition('/')[2]}"
+            dataset = Dataset(name, fingerprint[:32], kind, json.dumps({"uri": location}))
+            context = "evaluation" if role == "val" else "training"
+            inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", context)]))
+    return inputs
 
 
 class MirroredRun(TrackedRun):
@@ -115,13 +126,12 @@ class MirroredRun(TrackedRun):
             tags["init_run_id"] = experiment.init_run_id
         tags |= {key: settings[key] for key in OPERATIONAL_KEYS}
         self.describe(settings, {**tags, "code_version": code_version()})
+        self.client.log_inputs(self.id, _datasets(experiment))
         try:
             self.attach(directory.config)
-        except Exception as error:  # Each kind of artifact store raises its own.
-            raise InputError(
-                f"MLflow cannot store files: {without_secrets(str(error))}\nStart its server with "
-                "--artifacts-destination, or give this machine access to the experiment's store."
-            ) from error
+        except InputError:
+            self.set_status("failed")
+            raise
 
     def sync(self) -> None:
         if self._closed or self.tags.get("raysegda.status") in OVER:
@@ -137,6 +147,8 @@ class MirroredRun(TrackedRun):
             self._panels.add(panel)
         if progress.status == "finished" and self.directory.predictions.exists():
             self.attach(self.directory.predictions)
+        if progress.status == "finished" and (found := caveats(self.directory)):
+            self.describe({}, {"caveats": " ".join(found)})
         if progress.status == "failed":
             self.describe({}, {"error": self.directory.error.read_bytes().decode()})
         if (inherited := self.directory.inheritance()).steps and "inherited_steps" not in self.tags:
@@ -155,7 +167,7 @@ class MirroredRun(TrackedRun):
         if self._logged is None:
             # Asked of the store, so that steps taken again after a kill are not logged twice.
             history = self.client.get_metric_history(self.id, "lr")
-            self._logged = max((point.step for point in history), default=0)
+            self._logged = max((point.step for point in history), default=-1)
         logged = self._logged
         records = [record for record in self.directory.records() if record.step > logged]
         if records:
