@@ -1,16 +1,20 @@
 """The work queue, the sharing of nodes and the log, none of which needs a cluster."""
 
 import asyncio
+import io
 import math
 from pathlib import Path
 
 import numpy as np
 import pytest
+from rich.console import Console
 
+from raysegda.cli.display import live_table
 from raysegda.config.schema import TrainSettings
 from raysegda.errors import InputError
-from raysegda.runs.directory import RunDirectory
+from raysegda.runs.directory import Progress, RunDirectory
 from raysegda.runtime.capacity import divide
+from raysegda.runtime.display import Row, plain_lines
 from raysegda.runtime.output import output_to
 from raysegda.runtime.work_queue import MAX_LOSSES, NO_ROOM, TrainingTask, WorkQueue
 from raysegda.storage.retry import WAITS
@@ -77,6 +81,29 @@ def test_eight_gpus(workers, limit, expected):
 def test_gpu_is_refused_where_there_is_none():
     with pytest.raises(InputError, match=r"only 0 GPUs.*train\.device=cpu"):
         divide([{"CPU": 8}], TrainSettings(device="gpu"), 1, None)
+
+
+@pytest.mark.parametrize("display", [plain_lines, live_table])
+def test_display_shows_the_name_as_typed_and_the_time_left(display):
+    console = Console(file=io.StringIO(), force_terminal=True, markup=False, highlight=False)
+    with display(console) as show:
+        show([Row("[red]a", 100, Progress("unfinished", 40, 12.34, 0.5))])
+    for text in ("[red]a", "running", "40/100", "0:02:00 left", "mIoU 12.3"):
+        assert text in console.file.getvalue()
+
+
+def test_what_was_broken_off_has_not_failed():
+    async def scenario():
+        queue = WorkQueue(1)
+        outcome = asyncio.create_task(queue.advance("ticket", TASK))
+        assert await queue.take(0) == TASK
+        await queue.close()
+        assert not await queue.may_restart(0, "gone")
+        await queue.ended(0, "gone")
+        await asyncio.sleep(0)
+        assert not outcome.done()
+
+    asyncio.run(scenario())
 
 
 def test_log_leaves_a_users_file_alone_and_waits_reach_the_terminal(tmp_path, capsys):
