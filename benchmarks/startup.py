@@ -3,7 +3,8 @@
     python benchmarks/startup.py data.source=DIR data.target=DIR data.val=DIR [--processes]
 
 Times the real commands, with `prn laptop`. Run it twice on an idle machine: the first run also
-fills the caches.
+fills the caches. A frozen encoder's pass over the images counts as start-up; leave it out with
+model.encoder=resnet18.a1_in1k.
 """
 
 import argparse
