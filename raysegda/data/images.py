@@ -116,11 +116,15 @@ def stored_size(data: bytes, origin: object) -> Box:
         return image.size
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
 def open_upright(data: bytes, origin: object) -> Image.Image:
     with _opened(data, origin) as image:
-        image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-        return image
+        return _upright(image)
 
 
 def open_single(data: bytes, origin: object) -> Image.Image:
@@ -129,11 +133,12 @@ def open_single(data: bytes, origin: object) -> Image.Image:
     with _opened(data, origin) as image:
         # A camera's JPEG may hold previews too.
         count = len(pages) or (1 if image.format == "MPO" else getattr(image, "n_frames", 1))
-    if count > 1:
-        raise InputError(f"{origin} has {count} pages or frames. Save each as a file of its own.")
-    if pages and (0 in pages[0].extrasamples or pages[0].samplesperpixel > len(image.getbands())):
-        raise InputError(f"{origin} {_why_unreadable(data)}")
-    return open_upright(data, origin)
+        if count > 1:
+            raise InputError(f"{origin} has {count} pages or frames. Save each as its own file.")
+        for page in pages:
+            if 0 in page.extrasamples or page.samplesperpixel > len(image.getbands()):
+                raise InputError(f"{origin} {_why_unreadable(data)}")
+        return _upright(image)
 
 
 def open_photo(data: bytes, origin: object) -> Image.Image:
