@@ -206,7 +206,8 @@ def test_staged_search_without_labels_survives_sigterm_and_pays_once(tiny, tmp_p
     assert [run.info.status for run in client.search_runs(["1"])] == ["FINISHED"] * 9
     assert state.steps_taken < 120 + 7 * 12
     kept = {trial.name for trial in state.trials if trial.run.model.exists()}
-    assert kept == {"source-plain-seed0", *(trial.name for trial in state.ranked[:2])}
+    adapted = [trial for trial in state.ranked if trial.name != "source-plain-seed0"]
+    assert kept == {"source-plain-seed0", *(trial.name for trial in adapted[:2])}
     assert not list(tmp_path.glob("out/**/step-*.safetensors"))
     assert (
         "without target labels"
@@ -221,7 +222,7 @@ def test_staged_search_without_labels_survives_sigterm_and_pays_once(tiny, tmp_p
     assert state.best.run.saved_steps() == []
 
     # Another sweep with the same source model and the best cell computes nothing.
-    cell = state.cell_of(state.best).values
+    cell = state.cell_of(adapted[0]).values
     other = api.sweep(tmp_path / "sweep.yaml", settings | cell, out=tmp_path / "other").state
-    assert (other.steps_taken, other.best.final) == (0, state.best.final)
+    assert (other.steps_taken, other.trials[-1].final) == (0, adapted[0].final)
     assert not (tmp_path / "other/ray.log").exists()

@@ -187,3 +187,16 @@ def test_work_of_a_report_grows_in_proportion_to_the_trials(tmp_path, tiny):
         return len(lines)
 
     assert lines_for(24) < 4.2 * lines_for(6)
+
+
+def test_source_score_gives_no_edge_over_trials_that_cannot_have_one(tmp_path, tiny):
+    text = "select: combined\nspace: {mic.weight: [1, 2]}"
+    directory, runs = filled(tmp_path, tiny, text, [(1.0, 0.0), (1.0, 0.0)])
+    with_source = {"consistency": 40.0, "source": 90.0, "combined": 60.0}
+    for run, free in zip(runs, [with_source, {"consistency": 50.0, "combined": 50.0}], strict=True):
+        run.append(Record(1200, 0, {f"label_free/{name}": score for name, score in free.items()}))
+    state = directory.state()
+    assert [(t.name, t.score("combined")) for t in state.ranked] == [
+        ("001-seed0", 50),
+        ("000-seed0", 40),
+    ]

@@ -13,7 +13,7 @@ from raysegda.storage.provenance import code_version
 from raysegda.sweep import sharing
 from raysegda.sweep.directory import SweepDirectory
 from raysegda.sweep.spec import Setting, Sweep
-from raysegda.sweep.state import Cell, best_first
+from raysegda.sweep.state import best_first, read_cells
 from raysegda.sweep.trial import Schedule, SettingTrial
 from raysegda.tracking.runs import MirroredRun, TrackedRun
 from raysegda.tracking.store import Store
@@ -122,13 +122,13 @@ class SweepController:
 
     def _drop_surplus_models(self, limit: int) -> None:
         """A setting has no mean to go by until all its seeds have ended."""
-        ended: list[Cell] = []
-        for trial in self.trials:
-            if trial.setting.role != "source" and any(run.model.exists() for run in trial.runs):
-                cell = Cell.read(trial.setting)
-                ended += [cell] * all(t.progress.status in (*OVER, "failed") for t in cell.trials)
-        held = [
-            t.run.model for t in best_first(ended, self.sweep.criterion) if t.run.model.exists()
-        ]
-        for model in held[limit:]:
+        settings = [trial.setting for trial in self.trials if trial.setting.role != "source"]
+        cells = read_cells(s for s in settings if any(run.model.exists() for run in s.runs))
+        ended = [c for c in cells if all(t.progress.status in (*OVER, "failed") for t in c.trials)]
+        ranked = [trial.run.model for trial in best_first(ended, self.sweep.criterion)]
+        # Collapsed models are not ranked, and go first.
+        models = dict.fromkeys(
+            [*ranked, *(t.run.model for c in ended for t in c.trials if t.final)]
+        )
+        for model in [model for model in models if model.exists()][limit:]:
             model.unlink()

@@ -20,7 +20,7 @@ from raysegda.storage.outputs import Outputs
 from raysegda.sweep.file import VARIANT
 from raysegda.sweep.space import identity
 from raysegda.sweep.spec import Setting, Sweep, trial_name
-from raysegda.sweep.state import Cell, Choice, StoredSetting, SweepState
+from raysegda.sweep.state import Choice, StoredSetting, SweepState, read_cells
 
 # Version 1 had no `choice`, and no ledger of the files beside it.
 FORMAT_VERSION = 2
@@ -121,8 +121,10 @@ class SweepDirectory:
     def state(self) -> SweepState:
         content = self._content()
         search, choice = content["search"], content.get("choice")
-        titles = {"baseline": f"baseline ({search['baseline']})"}
-        cells = [Cell.read(setting, titles.get(setting.role)) for setting in self.settings()]
+        cells = [
+            replace(c, name=f"baseline ({search['baseline']})") if c.role == "baseline" else c
+            for c in read_cells(self.settings())
+        ]
         about = [content[key] for key in ("name", "notes", "published_in", "mlflow_url")]
         about.append(choice and Choice(**choice))
         return SweepState(cells, search["space keys"], search["criterion"], *about)

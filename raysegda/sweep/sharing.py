@@ -16,7 +16,7 @@ from raysegda.runs.directory import RunDirectory
 from raysegda.storage.files import read_json, write_json
 from raysegda.storage.paths import locate
 from raysegda.storage.provenance import code_version
-from raysegda.tracking.store import home
+from raysegda.tracking.home import home
 
 # A shorter prefix saves less than its checkpoint costs.
 MIN_PREFIX_SHARE = 0.02

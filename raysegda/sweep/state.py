@@ -65,11 +65,6 @@ class Cell:
     trials: list[TrialState]
     published: dict[str, Any] | None
 
-    @classmethod
-    def read(cls, setting: StoredSetting, title: str | None = None) -> "Cell":
-        trials = list(map(TrialState.read, setting.seeds, setting.runs))
-        return cls(title or setting.name, setting.role, setting.values, trials, setting.published)
-
     def scores(self, criterion: str) -> dict[int, float]:
         return {t.seed: s for t in self.trials if (s := t.score(criterion)) is not None}
 
@@ -102,14 +97,27 @@ class Cell:
         return ", ".join(text if len(counts) == 1 else f"{n} {text}" for text, n in counts.items())
 
 
+def read_cells(settings: Iterable[StoredSetting]) -> list[Cell]:
+    cells = [
+        Cell(s.name, s.role, s.values, list(map(TrialState.read, s.seeds, s.runs)), s.published)
+        for s in settings
+    ]
+    combined, consistency, source = map(metric_of, ("combined", "consistency", "source"))
+    finals = [trial.final for cell in cells for trial in cell.trials if consistency in trial.final]
+    # A source-free run has no source score to combine, so the others are compared without theirs.
+    for final in finals if any(source not in final for final in finals) else []:
+        final[combined] = final[consistency]
+    return cells
+
+
 def best_first(cells: Iterable[Cell], criterion: str) -> list[TrialState]:
     """Finished trials, by their setting's mean, as one seed may be lucky, then by their own."""
     ranked = []
     for cell in sorted(cells, key=lambda cell: -(cell.mean(criterion) or 0)):
         scores = cell.scores(criterion)
         # A collapsed model scores 0 without labels, and is out.
-        fit = [t for t in cell.trials if t.seed in scores]
-        fit = [t for t in fit if scores[t.seed] or criterion not in LABEL_FREE]
+        unfit = (None, 0) if criterion in LABEL_FREE else (None,)
+        fit = [trial for trial in cell.trials if scores.get(trial.seed) not in unfit]
         ranked += sorted(fit, key=lambda t: (not t.run.model.exists(), -scores[t.seed]))
     return ranked
 

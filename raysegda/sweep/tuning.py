@@ -23,6 +23,7 @@ from raysegda.sweep.directory import SweepDirectory
 from raysegda.sweep.search import Proposer
 from raysegda.sweep.spec import Sweep
 from raysegda.sweep.trial import RUNG_TIME, SCORE, Schedule, SettingTrial
+from raysegda.tracking.home import home
 
 if TYPE_CHECKING:
     from raysegda.sweep.controller import SweepController
@@ -216,8 +217,6 @@ def replay(directory: SweepDirectory, callbacks: Sequence[Any] = ()) -> tune.Res
 
 def _storage(directory: SweepDirectory) -> str:
     """For Tune's logs. They stay off an object store, whose outages Tune would not ride out."""
-    from raysegda.tracking.store import home
-
     return str((home() if "://" in str(directory.path) else directory.path) / "tune")
 
 
