@@ -45,7 +45,7 @@ def test_packaged_sweep_plans_without_data_and_scales_down(file):
     assert not any(map(small.published, small.planned))
     for config in (trial.config for trial in small.trials):
         check_combination(config)
-        assert (config.train.steps, config.data.benchmark, config.model.width) == (200, None, 64)
+        assert (config.train.steps, config.data.benchmark, config.plan.minutes) == (200, None, 5)
         assert config.tcr.interval == "auto" or 10 <= config.tcr.interval <= 50
 
 
