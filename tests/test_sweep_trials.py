@@ -1,5 +1,6 @@
 """Trials, forks, reuse and label-free scores, on real training but without a cluster."""
 
+import sys
 import threading
 
 import numpy as np
@@ -151,7 +152,9 @@ def plugin(tmp_path, monkeypatch):
     for name, text in files.items():
         (folder / name).write_text(text)
     monkeypatch.syspath_prepend(folder)
-    return folder
+    yield folder
+    for name in ("my_part", "helping", "helping.weights", "deeper"):
+        sys.modules.pop(name, None)
 
 
 def test_run_is_not_reused_once_its_plug_in_is_edited(plugin, tiny, tmp_path):
