@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 
 from raysegda.config.benchmarks import BENCHMARKS, CITYSCAPES_CLASSES
 from raysegda.config.loading import Settings, load_config
-from raysegda.data.folder import read_folder
+from raysegda.data.folder import Choices, read_folder
 from raysegda.data.preparation import write_datasets
 from raysegda.models.encoders import build_encoder
 from raysegda.runs.automatic import DAFORMER
@@ -62,7 +62,9 @@ def write_shards(raw: Path, out: Path) -> None:
     classes = out.parent / "classes.txt"
     classes.parent.mkdir(parents=True, exist_ok=True)
     classes.write_text("\n".join(CITYSCAPES_CLASSES))
-    write_datasets([read_folder(raw, classes)], raw, out, lambda jobs: [j.run() for j in jobs])
+    write_datasets(
+        read_folder(raw, Choices(classes)), raw, out, lambda jobs: [j.run() for j in jobs]
+    )
 
 
 def keep_cache_in(root: Path) -> None:

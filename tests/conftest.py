@@ -63,6 +63,12 @@ def tiny(scenes):
 
 
 @pytest.fixture(scope="session")
+def frozen(tiny):
+    """As `tiny`, with its encoder frozen under the detail head."""
+    return tiny | {"model.tune": "none", "model.token_size": 16}
+
+
+@pytest.fixture(scope="session")
 def source_run(tiny, tmp_path_factory):
     """A model that has learned the day scenes."""
     settings = {"train.steps": 120, "optim.lr": 3e-3, "data.val": tiny["data.source"]}

@@ -5,23 +5,28 @@ They raise `raysegda.errors.InputError` for input that cannot be used, before sp
 are checked, so that a typo is reported at once.
 """
 
+from raysegda.api.adaptation import AdaptOutcome, adapt, plan_adapt
 from raysegda.api.datasets import prepare
 from raysegda.api.demonstration import demo
 from raysegda.api.inference import Predictions, evaluate, load_model, predict
 from raysegda.api.sweeps import SweepOutcome, plan_sweep, report, sweep
-from raysegda.api.tracking import ui
+from raysegda.api.tracking import promote, ui
 from raysegda.api.training import TrainOutcome, train
 
 __all__ = [
+    "AdaptOutcome",
     "Predictions",
     "SweepOutcome",
     "TrainOutcome",
+    "adapt",
     "demo",
     "evaluate",
     "load_model",
+    "plan_adapt",
     "plan_sweep",
     "predict",
     "prepare",
+    "promote",
     "report",
     "sweep",
     "train",

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from raysegda.cli import datasets, demo, inference, jobs, sweeps, tracking, training  # noqa: F401
+from raysegda.cli import adaptation, datasets, demo, inference, jobs, sweeps, tracking, training  # noqa: F401
 from raysegda.cli.app import app
 from raysegda.errors import InputError, RaysegdaError
 

@@ -10,6 +10,7 @@ ADDED: dict[str, dict[str, Any]] = {
     "model": {"tune": "all", "token_size": 16, "detail_stride": 2, **IMAGENET},
     "loss": {"dice": 0.0, "balance": 0.0},
     "teacher": {"start": 0.0},
+    "mix": {"token_dropout": 0.0},
     "pseudo": {"floor": 0.0},
 }
 

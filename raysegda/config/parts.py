@@ -134,6 +134,10 @@ PARTS = (
         *("mix.jitter mix.blur", "augment", "photometric:Photometric"),
     ),
     Declaration(
+        {"model.tune": "none"} | TEACHER | {"mix.token_dropout": True},
+        *("", "token_dropout", "token_dropout:TokenDropout"),
+    ),
+    Declaration(
         {"tcr.keep": True},
         *("tcr.", "tcr", "tcr:Tcr"),
         needs=("teacher",),
@@ -182,8 +186,11 @@ def needs(config: Config, need: Need) -> list[str]:
 
 def shut_out(config: Config) -> list[str]:
     """The keys that turn on a part which cannot act on the frozen encoder."""
-    blocked = [part for part in PARTS if part.code and part.obstacle(config) in LEARNING_ENCODER]
-    return [part.switch for part in blocked if attrgetter(part.switch)(config)]
+    blocked = [
+        part for part in PARTS if part.code and LEARNING_ENCODER.items() <= part.when.items()
+    ]
+    on = [part.switch for part in blocked if attrgetter(part.switch)(config)]
+    return on if config.model.frozen_encoder else []
 
 
 def uses_target(config: Config) -> bool:
@@ -199,8 +206,7 @@ def why_unused(config: Config, key: str) -> str | None:
         if obstacle is None or key in switches[: switches.index(obstacle) + 1]:
             return None
         obstacles.append(obstacle)
-    if obstacles and obstacles[0] in LEARNING_ENCODER:
-        return "the encoder is frozen (model.tune=none)"
+    obstacles = ["model.tune" if key in LEARNING_ENCODER else key for key in obstacles]
     return (
         f"{obstacles[0]} is {str(attrgetter(obstacles[0])(config)).lower()}" if obstacles else None
     )

@@ -1,8 +1,6 @@
 """How settings depend on one another."""
 
-from raysegda.config.parts import needs, uses_target, why_unused
-
-__all__ = ["check_combination", "why_unused"]
+from raysegda.config.parts import needs, uses_target
 from raysegda.config.schema import Config
 from raysegda.config.types import AUTO
 from raysegda.errors import refuse

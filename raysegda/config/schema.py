@@ -89,6 +89,7 @@ class ModelSettings(Architecture):
 
     @property
     def frozen_encoder(self) -> bool:
+        """False until `auto` is settled."""
         return self.tune == "none"
 
 
@@ -148,7 +149,8 @@ class PseudoSettings(Section):
 
 
 class MixSettings(Section):
-    classmix: bool = True
+    classmix: Auto[bool] = AUTO
+    token_dropout: Auto[Annotated[float, Field(ge=0, lt=1)]] = AUTO
     jitter: Auto[Share] = AUTO
     blur: Auto[Share] = AUTO
 
@@ -245,10 +247,6 @@ class Config(Section):
         """The steps before self-training begins."""
         waits = self.teacher.enabled and self.teacher.start != AUTO
         return int(self.teacher.start * self.train.steps) if waits else 0
-
-    @property
-    def uses_target(self) -> bool:
-        return self.teacher.enabled or self.fourier.enabled
 
     @property
     def plugins(self) -> list[str]:

@@ -32,7 +32,7 @@ Batch = dict[str, np.ndarray]
 
 
 class SamplePlan:
-    """`fingerprints` are the experiment's, and hold each dataset to its content.
+    """`fingerprints` hold each dataset to the experiment's content, and `classes` to its order.
 
     `target_weights` are the target images' probabilities, if a part has changed them.
     """
@@ -41,9 +41,11 @@ class SamplePlan:
         self,
         config: Config,
         fingerprints: Mapping[str, str] | None = None,
+        classes: Sequence[str] | None = None,
         target_weights: Sequence[float] | None = None,
     ) -> None:
         self.config, self.fingerprints = config, dict(fingerprints or {})
+        self.classes = tuple(classes) if classes else None
         self.target_weights = None if target_weights is None else np.asarray(target_weights)
         data, self._draws_target = config.data, uses_target(config)
         self.source = self._frames("source", data.source_size, data.source_images)
@@ -58,7 +60,9 @@ class SamplePlan:
     def dataset(self, role: str) -> Dataset | None:
         location = getattr(self.config.data, role)
         fingerprint = self.fingerprints.get(f"data.{role}")
-        return Dataset(location, fingerprint=fingerprint) if location else None
+        return (
+            Dataset(location, fingerprint=fingerprint, classes=self.classes) if location else None
+        )
 
     def _frames(self, role: str, box: Box | None, count: int | None) -> TrainingFrames | None:
         if (dataset := self.dataset(role)) is None:
@@ -69,7 +73,8 @@ class SamplePlan:
     def __reduce__(self) -> tuple[Any, ...]:
         """A reader process opens the datasets once, however many blocks it is sent."""
         weights = None if self.target_weights is None else tuple(self.target_weights)
-        return _restored, (self.config.model_dump_json(), tuple(self.fingerprints.items()), weights)
+        config, fingerprints = self.config.model_dump_json(), tuple(self.fingerprints.items())
+        return _restored, (config, fingerprints, self.classes, weights)
 
     def batch(self, step: int, groups: Sequence[int]) -> Batch:
         """The crops of the given groups, in order. They do not depend on who asks."""
@@ -181,7 +186,5 @@ class SamplePlan:
 
 
 @lru_cache(maxsize=8)
-def _restored(
-    config: str, fingerprints: tuple[tuple[str, str], ...], weights: tuple[float, ...] | None
-) -> SamplePlan:
-    return SamplePlan(Config.model_validate_json(config), dict(fingerprints), weights)
+def _restored(config: str, fingerprints: tuple[tuple[str, str], ...], *rest: Any) -> SamplePlan:
+    return SamplePlan(Config.model_validate_json(config), dict(fingerprints), *rest)

@@ -1,11 +1,14 @@
 """Generated street scenes, by day and by night, for the demo and the tests."""
 
+import io
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from raysegda.data.seeding import generator
+from raysegda.storage.files import write_bytes
 
 COLOURS = {
     "sky": (135, 185, 235),
@@ -76,10 +79,15 @@ def draw_scene(rng: np.random.Generator, night: bool) -> tuple[np.ndarray, np.nd
     return noisy.clip(0, 255).astype(np.uint8), np.asarray(canvas.label)
 
 
-def write_scenes(folder: Path, count: int, night: bool, labelled: bool) -> None:
-    """Write a `folder` dataset. The folder's name seeds it, so splits do not share scenes."""
+def scene_files(split: str, count: int, night: bool, labelled: bool) -> Iterator[tuple[str, bytes]]:
+    """Those of a `folder` dataset. The split's name seeds it, so splits do not share scenes."""
     for number in range(count):
-        image, label = draw_scene(generator(0, 0, number, folder.name), night)
+        image, label = draw_scene(generator(0, 0, number, split), night)
         for kind, pixels in ({"images": image} | ({"labels": label} if labelled else {})).items():
-            (folder / kind).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(pixels).save(folder / kind / f"{number:04d}.png")
+            Image.fromarray(pixels).save(png := io.BytesIO(), "PNG")
+            yield f"{kind}/{number:04d}.png", png.getvalue()
+
+
+def write_scenes(folder: Path, count: int, night: bool, labelled: bool) -> None:
+    for name, content in scene_files(folder.name, count, night, labelled):
+        write_bytes(folder / name, content, durable=False)

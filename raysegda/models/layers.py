@@ -105,3 +105,13 @@ def classifier(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) ->
     assert layer.bias is not None
     nn.init.zeros_(layer.bias)
     return layer
+
+
+class OneDnnLinear(nn.Linear):
+    """For frozen weights. On AMD's processors, torch's own fp32 product is up to 3× slower."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        reduced = torch.is_autocast_enabled("cpu") or inputs.dtype != torch.float32
+        if reduced or not inputs.is_cpu or not torch.backends.mkldnn.is_available():
+            return super().forward(inputs)
+        return F.linear(inputs.to_mkldnn(), self.weight, self.bias).to_dense()

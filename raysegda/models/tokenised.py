@@ -17,7 +17,7 @@ from raysegda.data.tokens import cell_size, grid_of
 from raysegda.models.detail import DetailHead
 from raysegda.models.encoders import build_encoder
 from raysegda.models.heads import Head, Output
-from raysegda.models.layers import as_images, channels_last, resize
+from raysegda.models.layers import OneDnnLinear, as_images, channels_last, resize
 from raysegda.models.precision import autocast
 from raysegda.models.segmenter import Segmenter
 from raysegda.models.weights import weights_sha256
@@ -35,6 +35,9 @@ class Tokeniser(nn.Module):
         self.token_size, self.frozen = architecture.token_size, architecture.tune == "none"
         if self.frozen:
             self.requires_grad_(False).eval()
+            for layer in self.modules():
+                if type(layer) is nn.Linear:
+                    layer.__class__ = OneDnnLinear
 
     def backbone(self) -> nn.Module:
         return self.network.backbone()

@@ -13,15 +13,16 @@ from raysegda.parts.pixels import histogram
 IMAGES = 32
 RATE = 0.05  # of the shares' moving average, and of the bias
 MAX_BIAS = 3.0
+# Of the pixels, and of the class's share of the source.
+CAP, SOURCE_CAP = 0.05, 2
 EPSILON = 1e-5
 
 
 class ClassFloor(Part):
     """Raises the teacher's logit of a class for as long as its share is under its floor.
 
-    The floor is a fraction of the class's share when self-training began, or of its share of the
-    source if that is smaller. So a class that the target lacks is not conjured up, and one that was
-    predicted far too often may shrink.
+    The floor is a fraction of the class's share when self-training began, so a class that the
+    target lacks is not conjured up. It is capped, so one that was predicted too often may shrink.
     """
 
     floors: Tensor
@@ -46,7 +47,8 @@ class ClassFloor(Part):
                 counts += histogram(labels, len(counts))
         self.shares = distributed.all_reduce(counts) / counts.sum()
         source = plan.class_pixels.sum(0) / plan.class_pixels.sum() if plan.source else np.ones(1)
-        self.floors = self.config.pseudo.floor * self.shares.minimum(counts.new_tensor(source))
+        caps = np.minimum(SOURCE_CAP * source, CAP)
+        self.floors = self.config.pseudo.floor * self.shares.minimum(counts.new_tensor(caps))
 
     def prepare(self, group: Group) -> None:
         group.class_bias = self.bias

@@ -1,5 +1,7 @@
 """A frozen encoder's tokens for the crops of a step, cut out of those of the whole frames."""
 
+import math
+import time
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,6 +14,9 @@ from raysegda.data.frames import Frames
 from raysegda.data.images import Box
 from raysegda.data.tokens import grid_of
 from raysegda.models.tokenised import TokenCache
+from raysegda.storage.retry import WAITS
+
+QUIET_SECONDS = 3
 
 
 class FrameTokens:
@@ -19,10 +24,14 @@ class FrameTokens:
         self.cache, self.frames = cache, frames
         self._known: dict[int, tuple[str, tuple[int, ...]]] = {}  # each entry and frame size
 
-    def compute(self) -> None:
+    def compute(self, role: str) -> None:
         """In any order, so that workers and trials that start together share the work."""
+        patience = time.monotonic() + QUIET_SECONDS
         for row in np.random.default_rng().permutation(len(self.frames)).tolist():
             self.of_frame(row)
+            if time.monotonic() > patience:
+                WAITS.warning(f"Encoding {len(self.frames):,} {role} images, once for all trials.")
+                patience = math.inf
 
     def _entry(self, row: int) -> tuple[str, tuple[int, ...]]:
         if row not in self._known:

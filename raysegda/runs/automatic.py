@@ -34,6 +34,7 @@ DAFORMER = Architecture(
 UNPLANNED: Settings = flatten({k: v for k, v in ADDED.items() if k != "model"}) | {
     "data.batch": 2,
     "data.max_class_share": 0.75,
+    "mix.classmix": True,
     "mix.jitter": 0.8,
     "mix.blur": 0.5,
 }
@@ -87,7 +88,7 @@ def _planned(config: Config, datasets: dict[str, Dataset], start: "StoredModel |
     if config.plan.minutes is None:
         return config
     config = _filled(config, planning.SMALL_CNN)
-    return _filled(config, _frames(config, datasets, planning.SMALL_FRAME))
+    return _filled(config, _frames(config, datasets, planning.small_frame(config)))
 
 
 def _model(architecture: Architecture) -> Settings:

@@ -8,12 +8,15 @@ import os
 from dataclasses import dataclass
 
 from raysegda.config.schema import Config
+from raysegda.data.dataset import Dataset
+from raysegda.data.images import fitted_size
+from raysegda.data.survey import typical_size
 
 # Starting Ray, preparing the folders, scoring, the report and the registry.
 OVERHEAD_SECONDS, MIN_WORKING_SHARE = 70, 0.25
 ENCODER_SHARE = 0.45  # of what is left
 CORE_FLOPS = 65e9
-BF16_SPEED, GPU_SPEED = 2.5, 200  # of the encoder, against one such core
+BF16_SPEED, GPU_SPEED = 2, 200  # of the encoder, against one such core
 # Of a step of the detail head on the source alone.
 STEP_SECONDS, PIXEL_SECONDS, PIXEL_CLASS_SECONDS = 0.008, 4e-7, 2e-8
 GPU_STEP_SECONDS = 0.015  # however small, as it waits for its kernels' launches
@@ -67,6 +70,19 @@ class Budget:
     @property
     def for_encoder(self) -> float:
         return ENCODER_SHARE * self.seconds * self.encoder_speed
+
+    def encoding_seconds(self, config: Config) -> float:
+        """Of the clock, for a frozen encoder's pass over the frames that the run trains on."""
+        data, model, seconds = config.data, config.model, 0.0
+        for location, box, count in (
+            (data.source, data.source_size, data.source_images),
+            (data.target, data.target_size, data.target_images),
+        ):
+            if location and model.frozen_encoder:
+                dataset = Dataset(location)
+                tokens = math.prod(fitted_size(*typical_size(dataset), box)) / model.token_size**2
+                seconds += (count or len(dataset)) * encoder_seconds(model.encoder, tokens)
+        return seconds / self.encoder_speed
 
     def step_seconds(self, config: Config, class_count: int) -> float:
         """Of the clock, for a step on the source, with the machine's other cores busy too."""

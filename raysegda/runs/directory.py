@@ -87,6 +87,7 @@ class RunDirectory:
         self.predictions = self.path / "predictions.png"
         self.model = self.path / MODEL_FILE
         self.config = self.path / "config.yaml"
+        self.tallies = self.path / "tallies.json"
         self.error = self.path / "error.txt"
         self._run = self.path / RUN_FILE
         self._result = self.path / RESULT_FILE
@@ -112,7 +113,7 @@ class RunDirectory:
             refuse_differences(self.path, self.experiment().identity(), experiment.identity())
         elif not self.exists():
             ours = [self.checkpoints, self.panels, self.predictions, self.model, self.config]
-            ours += [self.error, self._result, self._metrics, self._progress]
+            ours += [self.tallies, self.error, self._result, self._metrics, self._progress]
             refuse_overwriting(self.path, [SWEEP_FILE, *(path.name for path in ours)])
 
     def claim(self, experiment: Experiment, mlflow_run_id: str | None = None) -> None:
@@ -248,7 +249,7 @@ class RunDirectory:
         result = other.result()
         assert result is not None
         write_bytes(self._metrics, other._metrics.read_bytes())
-        for file in (other.model, other.predictions):
+        for file in (other.model, other.predictions, other.tallies):
             if file.exists():
                 copy_file(file, self.path / file.name)
         for panel in other.panels.glob("*.png"):

@@ -41,9 +41,11 @@ MIN_TOKEN_SIZE = 12
 # In pixels of the frame: what the thinnest class should have, and below what it would be lost.
 GOOD_THICKNESS, MIN_THICKNESS = 3.0, 1.5
 FEW_CLASSES = 4
+# The longer a frozen encoder's head learns from its own guesses, the further it drifts.
+SELF_TRAINING_STEPS = 600
 CROP_CELLS, MAX_CROP = 8, 128
 # An encoder is trained too once the budget pays for this many steps on such crops.
-TUNING_STEPS, TUNING_CROP_CELLS = 3000, 24
+TUNING_STEPS, TUNING_CROP_CELLS = 2000, 24
 
 # For what a frozen DINOv2 cannot serve: HRDA, the other heads, or weights from a file.
 SMALL_CNN: Settings = {
@@ -53,7 +55,10 @@ SMALL_CNN: Settings = {
     "data.crop": 192,
     "data.batch": 2,
 }
-SMALL_FRAME = (576, 288)
+
+
+def small_frame(config: Config) -> Box:
+    return (720, 360) if config.model.encoder in TRANSFORMERS else (576, 288)
 
 
 def wants_detail_head(config: Config) -> bool:
@@ -113,11 +118,12 @@ def plan_tokens(
     if start and not source:
         planned["data.target_size"] = start.frame_size
     cost = encoder_seconds(encoder, (side / token_size) ** 2)
-    tuning_cost = 6 * 4 * TUNING_STEPS * encoder_seconds(encoder, TUNING_CROP_CELLS**2)
+    # Four crops of each domain, forwards and backwards, in half of the steps for the target.
+    tuning_cost = 4 * 1.5 * 3 * TUNING_STEPS * encoder_seconds(encoder, TUNING_CROP_CELLS**2)
     # What is given, or comes from model.init, is filled in already.
     tune = config.model.tune
     if tune == AUTO:
-        tune = "none" if budget and budget.for_encoder < tuning_cost else "late"
+        tune = "none" if budget and budget.seconds * budget.encoder_speed < tuning_cost else "late"
     if tune == "none" and budget:
         planned |= _image_counts(int(budget.for_encoder / cost), source, target)
     return planned | {"model.tune": tune}
@@ -138,8 +144,13 @@ def plan_head(config: Config, class_count: int) -> Settings:
         "loss.balance": 0.25,
         # With many classes most are absent from a batch, and their Dice is noise.
         "loss.dice": 1.0 if class_count <= FEW_CLASSES else 0.0,
-        "teacher.start": 0.0 if model.init else 0.5,
-        "pseudo.floor": 0.7,
+        "teacher.start": 0.0
+        if model.init
+        else max(0.5, round(1 - SELF_TRAINING_STEPS / config.train.steps, 3)),
+        "pseudo.floor": 1.0,
+        # With two or three classes, half of them is mostly the whole background or none of it.
+        "mix.classmix": class_count > 3,
+        "mix.token_dropout": 0.375,
         # The pixel branch has colour noise of its own, and tokens cannot be recoloured.
         **({"mix.jitter": 0.0, "mix.blur": 0.0} if model.frozen_encoder else {}),
     }

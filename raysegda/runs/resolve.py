@@ -128,7 +128,7 @@ def check_dataset(dataset: Dataset, classes: list[str], owner: str, needs_labels
             f"{dataset.location} has no labelled pixels, so it can serve only as data.target. "
             "Prepare it again from a folder with images/ and labels/."
         )
-    if manifest.classes and manifest.classes != classes:
+    if manifest.classes and sorted(manifest.classes) != sorted(classes):
         raise InputError(
             f"The classes of {dataset.location} ({', '.join(manifest.classes)}) are not those of "
             f"{owner} ({', '.join(classes)}). Prepare all datasets with one classes file."

@@ -6,14 +6,14 @@ from functools import lru_cache
 from pathlib import Path
 
 from raysegda.config.experiment import Experiment
-from raysegda.config.loading import as_settings, build
+from raysegda.config.loading import Settings, as_settings, build
 from raysegda.config.schema import Config
 from raysegda.config.types import AUTO
 from raysegda.runs.directory import RunDirectory
 from raysegda.runs.resolve import resolve
 from raysegda.runs.summary import summary
 from raysegda.storage.files import MLFLOW_SCHEMES, copy_file
-from raysegda.tracking.registry import local_model
+from raysegda.tracking.home import local_model
 
 
 def experiment_for(config: Config, run: RunDirectory, out: Path) -> Experiment:
@@ -29,14 +29,23 @@ def experiment_for(config: Config, run: RunDirectory, out: Path) -> Experiment:
             init = shared
         settings["model.init"] = str(init)
     earlier = run.experiment() if run.has_begun() else None
-    if not earlier and config.plan.minutes and (first := _first_of_format_1(out)):
-        # `laptop` stood for this encoder then, and the sweep's further trials must match.
-        settings["model.encoder"] = (
-            first.config.model.encoder if config.model.encoder == AUTO else config.model.encoder
-        )
+    if not earlier and (first := _first_of_format_1(out)):
+        if run.exists() and run.experiment().automatic is None:
+            earlier = run.experiment()
+        else:  # The sweep's further trials must match those that it has.
+            settings |= _as_in(first, settings)
     experiment = resolve(build(Config, settings), earlier)
     run.check(experiment)
     return experiment
+
+
+def _as_in(first: Experiment, settings: Settings) -> Settings:
+    """What `laptop` and `auto` stood for when `first` began, as far as that has changed since."""
+    then = as_settings(first.config)
+    keys = ["rare_class.min_pixels", *["model.encoder"] * bool(settings["plan.minutes"])]
+    if settings["model.encoder"] in (AUTO, then["model.encoder"]):
+        keys += ["model.mean", "model.std"]
+    return {key: then[key] for key in keys if settings[key] == AUTO}
 
 
 @lru_cache(maxsize=1)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from raysegda.data.metrics import class_iou, confusion_matrix
 from raysegda.data.plan import SamplePlan
 from raysegda.data.sampling import spread
 from raysegda.data.seeding import generator
+from raysegda.data.tallies import tally
 from raysegda.models import distributed
 from raysegda.models.trained import TrainedModel
 from raysegda.models.upsampling import upsampled_argmax
@@ -37,10 +39,13 @@ class Reading:
     agreement: np.ndarray  # the confusion between two views' labels
 
 
-def label_free_metrics(model: TrainedModel, plan: SamplePlan) -> dict[str, float]:
-    """The same images and draws for every run, so that runs compare. Workers share them out."""
+def label_free_metrics(model: TrainedModel, plan: SamplePlan) -> tuple[dict[str, float], list[Any]]:
+    """The same images and draws for every run, so that runs compare. Workers share them out.
+
+    Also returns, for each target image, the tally of its two views' agreement.
+    """
     if plan.target is None:
-        return {}
+        return {}, []
     with evaluating(model.network):
         rows = _my_rows(plan.target)
         readings = distributed.gather([_read(model, plan.target, row) for row in rows])
@@ -51,7 +56,8 @@ def label_free_metrics(model: TrainedModel, plan: SamplePlan) -> dict[str, float
     scores = {metric_of(name): score for name, score in scores_of(readings, source).items()}
     pixels = np.sum([reading.agreement for reading in readings], axis=(0, 2))
     shares = zip(model.classes, (pixels / pixels.sum()).tolist(), strict=True)
-    return scores | {PREDICTED_SHARE + name: share for name, share in shares}
+    scores |= {PREDICTED_SHARE + name: share for name, share in shares}
+    return scores, [tally(reading.agreement) for reading in readings]
 
 
 def scores_of(readings: list[Reading], source: np.ndarray | None) -> dict[str, float]:

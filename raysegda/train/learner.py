@@ -49,7 +49,7 @@ class Learner(nn.Module):
         dtype = compute_dtype(config.train.precision, device)
         self.student = initial_student(config, len(classes))
         place(self.student, device)
-        plan = SamplePlan(config, fingerprints)
+        plan = SamplePlan(config, fingerprints, classes)
         if config.model.renormalise:
             renormalise(self.student, plan)
         trained_on = (
@@ -115,12 +115,14 @@ class Learner(nn.Module):
         with uncompiled(config):
             for role, tokens in self.context.tokens.items():
                 if role == "source" or uses_target(config):
-                    tokens.compute()
+                    tokens.compute(role)
             phases = [Phase(start)] if step < start else []
             phases += [phase for part in self.each_part(step) if (phase := part.begin_phase(step))]
         end = min([self.config.train.steps, *(phase.end for phase in phases)])
         weights = next((phase.target_weights for phase in phases if phase.target_weights), None)
-        return range(step, end), SamplePlan(self.config, self.context.plan.fingerprints, weights)
+        return range(step, end), SamplePlan(
+            self.config, self.context.plan.fingerprints, self.classes, weights
+        )
 
     def step(self, step: int, batch: Batch) -> Values:
         """Learn from this worker's groups. Returns their share of each loss and diagnostic."""

@@ -1,5 +1,6 @@
 """The training loop of one worker: steps, logs, evaluations and checkpoints."""
 
+import json
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -7,10 +8,12 @@ import torch
 
 from raysegda.data.metrics import Scores
 from raysegda.data.plan import Batch, SamplePlan
+from raysegda.data.tallies import tally
 from raysegda.models import distributed
 from raysegda.models.tuning import plain_weights
 from raysegda.models.weights import weights_sha256
 from raysegda.runs.directory import Record, RunDirectory
+from raysegda.storage.files import write_text
 from raysegda.train.acceleration import uncompiled
 from raysegda.train.checkpoint import Due, restore_checkpoint, save_checkpoint
 from raysegda.train.evaluation import evaluate
@@ -123,13 +126,17 @@ class Loop:
         if self.writes and self.learner.last_group and hasattr(self.learner.last_group, "pseudo"):
             save_panel(self.run.panels / f"step-{done:09d}.png", self.learner.last_group)
         model = self.learner.model(done)
-        metrics = label_free_metrics(model, self.learner.context.plan)
-        if self.val is None:
-            return metrics
-        if done < self.config.train.steps:
+        metrics, consistency = label_free_metrics(model, self.learner.context.plan)
+        final, on_val = done == self.config.train.steps, []
+        if self.val:
             # Only the final score must match `predict` to the pixel, and the CPU may be full.
-            model.min_threads = 1
-        self.scores = evaluate(model, self.val)
+            model.min_threads = model.min_threads if final else 1
+            self.scores = evaluate(model, self.val, lambda *seen: on_val.append(tally(seen[-1])))
+        tallies = {"consistency": consistency, "val": distributed.gather(on_val)}
+        if final and self.writes:
+            write_text(self.run.tallies, json.dumps(tallies))
+        if self.scores is None:
+            return metrics
         scores = self.scores
         means = {name: condition.miou for name, condition in scores.conditions.items()}
         means |= scores.subsets if self.config.data.unscored or means else {}

@@ -2,7 +2,5 @@
 base: laptop
 model: {encoder: dinov2_small, head: mlp, tune: all}
 data.crop: 224
-data.source_size: [720, 360]
-data.target_size: [720, 360]
 train.steps: 1500
 feature_distance.weight: 0  # the encoder's low rate already keeps its features

@@ -1,0 +1,1 @@
+"""`adapt`: from two folders to a small sweep, and to the choice between its models."""
