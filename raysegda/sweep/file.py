@@ -28,6 +28,7 @@ PACKAGED = Path(__file__).parent / "presets"
 MAX_TRIALS = 10_000
 VARIANT = "variant"
 SOURCE = "source:"  # model.init names one of the file's `sources` this way
+SHARED_WITH_SOURCES = ("data.", "model.", "plan.", "train.")
 # These count steps of the whole run, so they shrink with it.
 SCALED_KEYS = ("tcr.interval",)
 # With only these on the command line, a trial still has the paper's setting.
@@ -122,9 +123,7 @@ class SweepFile:
         if name not in sources:
             raise InputError(f"{self.path} has no source {name}.{suggestion(name, sources)}")
         recipe = sources[name].presets(self.path.parent) | sources[name].own(self.path)
-        shared = {
-            k: v for k, v in self.given.items() if k.startswith(("data.", "model.", "train."))
-        }
+        shared = {k: v for k, v in self.given.items() if k.startswith(SHARED_WITH_SOURCES)}
         return recipe | shared | {"data.benchmark": benchmark} | self.given_to_sources
 
 
