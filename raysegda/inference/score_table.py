@@ -15,7 +15,11 @@ def table(scores: Scores) -> list[list[str]]:
     }
     classes = sorted(scores.iou, key=lambda name: name != scores.foreground)
     rows = [[name, *(_shown(column[name]) for column in columns.values())] for name in classes]
-    means = [_shown(mean_score(column, scores.left_out)) for column in columns.values()]
+    # A class that is never predicted has no precision, so that mean would flatter.
+    means = [
+        "" if title in ("precision", "recall") else _shown(mean_score(column, scores.left_out))
+        for title, column in columns.items()
+    ]
     return [["class", *columns], *rows, ["mean", *means]]
 
 
