@@ -47,9 +47,13 @@ def registered(store, run, folder):
 def test_command_that_never_began_can_be_corrected_in_place(tiny, tmp_path):
     store, run = Store(), RunDirectory(tmp_path)
     refused = MirroredRun(store, run, experiment("dacs", tiny | {"train.workers": 9}))
+    refused.sync()
     config = load_config(["dacs", "laptop"], tiny)
     corrected = MirroredRun(store, run, experiment_for(config, run, run.path))
     assert (run.experiment().config.train.groups, corrected.id != refused.id) == (1, True)
+    assert [r.info.run_id for r in store.client.search_runs([store.experiment_id])] == [
+        corrected.id
+    ]
 
 
 def test_metrics_arrive_once_whatever_the_class_names_and_restarts(tiny, tmp_path):

@@ -183,7 +183,8 @@ class MaskFolder:
     ) -> None:
         write = partial(self.outputs.write, durable=False)
         # OpenCV takes colours as BGR.
-        stored = mask if values is None else np.flip(values, range(1, values.ndim))[mask]
+        table = values if values is None or values.ndim == 1 else values[:, ::-1]
+        stored = mask if table is None else table[mask]
         write(picture.mask_file, encode_png(stored))
         if self.overlays:
             write(picture.overlay_file, _overlay(image, mask))

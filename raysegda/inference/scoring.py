@@ -62,7 +62,7 @@ def _leak(seen: int) -> str | None:
 def _with_boundary(scores: Scores, images: Sequence[ImageScores]) -> Scores:
     """Each class's mean over the images in which it is labelled or predicted."""
     each = [image.scores.boundary or {} for image in images]
-    found = {name: [own[name] for own in each if own[name] is not None] for name in scores.iou}
+    found = {name: [v for own in each if (v := own[name]) is not None] for name in scores.iou}
     means = {name: float(np.mean(values)) if values else None for name, values in found.items()}
     return replace(scores, boundary=means)
 

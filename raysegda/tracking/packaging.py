@@ -23,7 +23,6 @@ REQUIREMENTS = [
     "pillow",
     "pydantic",
     "safetensors",
-    "tenacity",
     "timm",
     "torch",
 ]

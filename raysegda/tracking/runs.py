@@ -111,10 +111,13 @@ class MirroredRun(TrackedRun):
     ) -> None:
         # MLflow's parameters cannot change, so a corrected command gets a new run.
         same = directory.exists() and directory.experiment().identity() == experiment.identity()
-        run_id = directory.mlflow_run_id() if same else None
-        super().__init__(store, run_id, directory.path.name, parent)
+        earlier = directory.mlflow_run_id()
+        super().__init__(store, earlier if same else None, directory.path.name, parent)
         self.directory, self.experiment = directory, experiment
         directory.claim(experiment, self.id)
+        replaced = None if same else self._existing(earlier)
+        if replaced and replaced.info.status == MLFLOW_STATUS["pending"]:
+            self.client.delete_run(replaced.info.run_id)  # It is empty, and would wait for ever.
         self._closed = False
         self._logged: int | None = None
         self._panels: set[Path] = set()

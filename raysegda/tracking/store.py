@@ -19,7 +19,7 @@ from sqlalchemy import URL
 from raysegda.errors import InputError
 from raysegda.storage.files import DETACHED, on_disk
 from raysegda.storage.retry import patiently
-from raysegda.tracking.home import home as home
+from raysegda.tracking.home import home
 
 DEFAULT_EXPERIMENT = "raysegda"
 MAX_TAG_LENGTH = 5000
