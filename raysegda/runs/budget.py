@@ -89,7 +89,7 @@ class Budget:
         pixels, model = config.data.batch * math.prod(config.data.crop), config.model
         if model.head == "detail":
             per_class = PIXEL_CLASS_SECONDS * class_count * 2 / model.detail_stride
-            head = STEP_SECONDS + pixels * (PIXEL_SECONDS * model.width / 128 + per_class)
+            head = STEP_SECONDS + pixels * (PIXEL_SECONDS * (model.width / 128) ** 1.5 + per_class)
         else:
             head = pixels * 10 * PIXEL_SECONDS  # with a ResNet-18
         seconds = GPU_STEP_SECONDS + head / GPU_SPEED if self.gpu else head / self.parallel

@@ -41,6 +41,7 @@ MIN_TOKEN_SIZE = 12
 # In pixels of the frame: what the thinnest class should have, and below what it would be lost.
 GOOD_THICKNESS, MIN_THICKNESS = 3.0, 1.5
 FEW_CLASSES = 4
+AMPLE_MINUTES = 15  # from which a wider head on more crops gains more than further steps
 # The longer a frozen encoder's head learns from its own guesses, the further it drifts.
 SELF_TRAINING_STEPS = 600
 CROP_CELLS, MAX_CROP = 8, 128
@@ -134,11 +135,12 @@ def plan_head(config: Config, class_count: int) -> Settings:
     model, cell = config.model, cell_size(config.model.token_size)
     cells = min(CROP_CELLS, round(MAX_CROP / cell)) if model.frozen_encoder else TUNING_CROP_CELLS
     crop = max(4 * round(cells * cell / 4), 32)
+    ample = (config.plan.minutes or 0) >= AMPLE_MINUTES
     frames = [box for box in (config.data.source_size, config.data.target_size) if box]
     return {
-        "model.width": 128,
+        "model.width": 256 if ample else 128,
         "data.crop": max(min([crop, *(4 * (min(box) // 4) for box in frames)]), 32),
-        "data.batch": 4,
+        "data.batch": 8 if ample and model.frozen_encoder else 4,
         "data.max_class_share": 1.0,
         "data.oversample": 0.5,
         "loss.balance": 0.25,
