@@ -1,18 +1,21 @@
 """Keeping small classes in the pseudo-labels, which self-training would wear away."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from raysegda.data.images import VOID
+from raysegda.data.images import VOID, Box
+from raysegda.data.plan import PADDING
 from raysegda.data.sampling import spread
 from raysegda.models import distributed
 from raysegda.parts.base import Context, Group, Part, Values, evaluating
-from raysegda.parts.pixels import histogram
+from raysegda.parts.pixels import histogram, nearest
 
 IMAGES = 32
 RATE = 0.05  # of the shares' moving average, and of the bias
-MAX_BIAS = 3.0
+MAX_BIAS = 2.0
 # Of the pixels, and of the class's share of the source.
 CAP, SOURCE_CAP = 0.05, 2
 EPSILON = 1e-5
@@ -43,8 +46,10 @@ class ClassFloor(Part):
         rows, counts = spread(IMAGES, len(plan.target)), torch.zeros_like(self.shares)
         with evaluating(teacher.network):
             for index in distributed.shard(len(rows)):
-                labels = teacher.logits(plan.target.image(rows[index])).max(1).indices
-                counts += histogram(labels, len(counts))
+                frame = plan.target.image(rows[index])
+                labels = teacher.logits(frame)[0].max(0).indices.cpu().numpy()
+                chances = _coverage(frame.shape[:2], labels.shape, self.config.data.teacher_crop)
+                counts += counts.new_tensor(np.bincount(labels.ravel(), chances, len(counts)))
         self.shares = distributed.all_reduce(counts) / counts.sum()
         source = plan.class_pixels.sum(0) / plan.class_pixels.sum() if plan.source else np.ones(1)
         caps = np.minimum(SOURCE_CAP * source, CAP)
@@ -54,7 +59,10 @@ class ClassFloor(Part):
         group.class_bias = self.bias
 
     def label(self, group: Group) -> Values:
-        self._seen.append(histogram(group.teacher_labels, VOID + 1)[: len(self.bias)])
+        # Without the bias, which therefore stays until the network itself has the class back.
+        own = group.teacher_output.logits.max(1).indices
+        own = own.masked_fill(nearest(group.target_region, own.shape[-2:]) == PADDING, VOID)
+        self._seen.append(histogram(own, VOID + 1)[: len(self.bias)])
         return {}
 
     def after_step(self, step: int) -> Values:
@@ -64,3 +72,14 @@ class ClassFloor(Part):
         shortfall = ((self.floors + EPSILON) / (self.shares + EPSILON)).log().clamp(-1, 1)
         self.bias = (self.bias + RATE * shortfall).clamp(0, MAX_BIAS)
         return {"pseudo/bias": self.bias}
+
+
+def _coverage(frame: Sequence[int], cells: Sequence[int], crop: Box) -> np.ndarray:
+    """For each cell, flat, its chance of being in a crop. Random crops favour a frame's middle."""
+    sides = []
+    for length, count, side in zip(frame, cells, crop[::-1], strict=True):
+        centres = (np.arange(count) + 0.5) * length / count
+        plateau = max(min(side, length - side), 1)
+        sides.append(np.minimum(centres, length - centres).clip(max=plateau))
+    chances = np.outer(*sides).ravel()
+    return chances / chances.sum()
