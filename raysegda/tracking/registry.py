@@ -14,7 +14,6 @@ from raysegda.errors import InputError
 from raysegda.runs.caveats import caveats
 from raysegda.runs.directory import RunDirectory
 from raysegda.storage.provenance import code_version
-from raysegda.tracking.home import local_model as local_model
 from raysegda.tracking.packaging import package
 from raysegda.tracking.store import MAX_TAG_LENGTH, Store, without_secrets
 
