@@ -54,6 +54,26 @@ def test_bad_arguments_are_refused_before_training(scenes, tmp_path, change, mes
     assert not (tmp_path / "trials").exists()
 
 
+def test_dropping_a_class_is_no_gain():
+    before, after = np.array([[[99, 4], [100, 10]]] * 3), np.array([[[100, 0], [100, 0]]] * 3)
+    assert gain_interval(before, after) == pytest.approx((-19.5, -19.5))
+
+
+def test_overrides_of_the_source_side_reach_the_baseline_too(scenes, small, tmp_path):
+    overrides = small | {"rare_class.enabled": True, "mic.weight": 1, "sweep.seeds": [3, 4]}
+    plan = api.plan_adapt(scenes / "day", scenes / "night", overrides, out=tmp_path)
+    found = [
+        (t.config.seed, t.config.rare_class.enabled, t.config.mic.weight) for t in plan.sweep.trials
+    ]
+    assert found == [(3, True, 0), (4, True, 0), (3, True, 1), (4, True, 1)]
+
+
+def test_a_given_model_keeps_its_frames_and_an_overrun_is_announced(scenes, source_run, tmp_path):
+    plan = api.plan_adapt(source_run.path, scenes / "night", {"train.steps": 10**5}, out=tmp_path)
+    assert {trial.config.data.target_size for trial in plan.sweep.trials} == {None}
+    assert "over the budget" in plan.warnings[0]
+
+
 def test_pooled_iou_is_scikit_learns_and_the_interval_tells_a_gain_from_noise():
     rng = np.random.default_rng(0)
     truth = rng.integers(3, size=(20, 400)).astype(np.uint8)

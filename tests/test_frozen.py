@@ -23,6 +23,7 @@ from raysegda.data import arrays
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import VOID
 from raysegda.errors import InputError
+from raysegda.models import detail
 from raysegda.models.detail import local_contrast
 from raysegda.models.layers import OneDnnLinear
 from raysegda.models.losses import Criterion, class_weights
@@ -83,6 +84,7 @@ def test_damaged_or_full_cache_costs_only_time(frozen, encoder_passes, tmp_path,
     expected = train_here(tmp_path / "first", "self-training", frozen).result()
     entries = sorted((tmp_path / "cache").rglob("tokens-*/*/*"))
     arrays._held.clear()
+    arrays._verified.clear()
     entries[0].write_bytes(entries[0].read_bytes()[:200])
     entries[1].write_bytes(entries[1].read_bytes()[:-20] + bytes(20))
     assert train_here(tmp_path / "damaged", "self-training", frozen).result() == expected
@@ -255,3 +257,14 @@ def test_it_learns_the_day_scenes(frozen, tmp_path):
     run = train_here(tmp_path, "source-only", frozen | settings)
     assert run.result().miou > 70
     assert run.experiment().seen_val == len(Dataset(frozen["data.source"]))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_large_frame_gives_the_same_logits_in_bands(monkeypatch, stride):
+    torch.manual_seed(0)
+    head = detail.DetailHead(6, 16, 3, stride).eval()
+    torch.nn.init.normal_(head.correction.weight)
+    inputs = [torch.randn(1, 6, 40, 3)], torch.rand(1, 3, 641, 50)
+    whole = head(*inputs).logits
+    monkeypatch.setattr(detail, "BAND_PIXELS", 1)
+    assert_close(head(*inputs).logits, whole, atol=1e-4, rtol=1e-4)

@@ -1,5 +1,6 @@
 """The plan that follows from the data and the budget, and what a run says before it starts."""
 
+import joblib
 import numpy as np
 import pytest
 import timm
@@ -14,7 +15,6 @@ from raysegda.data.plan import SamplePlan
 from raysegda.data.sampling import covering_rows
 from raysegda.data.survey import thicknesses
 from raysegda.errors import InputError
-from raysegda.runs import budget
 from raysegda.runs.caveats import caveats
 from raysegda.runs.resolve import resolve
 from raysegda.runs.summary import summary
@@ -26,7 +26,7 @@ NO_BF16 = {"train.precision": "fp32", "train.device": "cpu"}
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr(budget.os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
 
 
 def dataset_of(folder, masks, classes=("ground", "crack")):
@@ -99,7 +99,7 @@ def test_a_resumed_run_keeps_its_plan_on_another_machine(frozen, tmp_path, monke
     settings = {k: v for k, v in frozen.items() if "size" not in k} | {"plan.minutes": 0.1}
     run = train_here(tmp_path, "self-training", settings)
     config = load_config(["self-training", "laptop"], settings)
-    monkeypatch.setattr(budget.os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 64)
     assert resolve(config).identity() != run.experiment().identity()
     run.check(resolve(config, run.experiment()))
     for change in ({"plan.minutes": 50}, {"model.width": "auto"}):
@@ -203,3 +203,10 @@ def test_vfm_has_its_public_configs_values_and_takes_a_step(tiny):
     assert all(torch.isfinite(value).all() for value in losses.values())
     factors = sorted({group["factor"] for group in learner.optimiser.param_groups})
     assert factors == pytest.approx([*(0.9**n for n in range(6, -1, -1)), 10])
+
+
+def test_large_images_among_small_ones_keep_their_cracks(tmp_path):
+    large = np.zeros((1500, 2000), np.uint8)
+    large[:, 1000:1002] = 1
+    data = dataset_of(tmp_path, [np.zeros((120, 160), np.uint8)] * 3 + [large])
+    assert experiment("source-only", data | NO_BF16).config.data.source_size[0] >= 2000

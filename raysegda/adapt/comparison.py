@@ -6,7 +6,7 @@ import numpy as np
 
 from raysegda.config.criteria import LABELLED, describe
 from raysegda.data.metrics import foreground
-from raysegda.data.tallies import gain_interval, pooled_iou
+from raysegda.data.tallies import gain_interval, paired_iou
 from raysegda.errors import TrainingError
 from raysegda.runs.caveats import PREDICTED_SHARE
 from raysegda.storage.files import read_json
@@ -56,7 +56,7 @@ def compare(baseline: TrialState, adapted: TrialState, labelled: bool) -> Compar
         np.array(read_json(trial.run.tallies)["val" if labelled else "consistency"])[..., scored]
         for trial in (baseline, adapted)
     ]
-    before, after = (pooled_iou(own, np.ones(len(own))) for own in tallies)
+    before, after = paired_iou(tallies[0], tallies[1], np.ones(len(tallies[0])))
     means = float(np.nanmean(before)), float(np.nanmean(after))
     gain, interval = means[1] - means[0], gain_interval(*tallies)
     shares = [

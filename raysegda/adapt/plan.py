@@ -1,4 +1,4 @@
-"""The sweep that `adapt` runs: a baseline and the adapted recipes, with steps to fit the budget."""
+"""The sweep that `adapt` runs: a baseline and the adapted recipe, with steps to fit the budget."""
 
 import json
 from collections.abc import Mapping
@@ -8,8 +8,8 @@ from typing import Any
 
 from raysegda.config.experiment import Experiment, refuse_differences
 from raysegda.config.loading import Settings, as_settings, load_config
-from raysegda.runs.budget import Budget
-from raysegda.runs.resolve import resolve
+from raysegda.runs.budget import OVERHEAD_SECONDS, Budget
+from raysegda.runs.resolve import describe_model, resolve
 from raysegda.runs.summary import summary
 from raysegda.storage.files import check_version, read_json
 from raysegda.storage.outputs import Outputs
@@ -27,19 +27,21 @@ SAVED_KEYS = (
     *("data.source_images", "data.target_images"),
 )
 MIN_STEPS, MAX_STEPS = 100, 40_000
+OVERRUN = 1.25
 
 
 @dataclass(frozen=True)
-class Recipes:
-    base: list[str]
+class Recipe:
+    method: str
     baseline: str
-    variants: dict[str, Settings]
-    cost: float  # of a step of every trial, in steps on the source alone
-    max_steps: int = MAX_STEPS
+    cost: float  # of a step, in steps on the source alone with all cores
+    concurrent: int | None = None
 
 
-WITH_SOURCE = Recipes(["self-training", "laptop"], "source-only", {"self-training": {}}, 3.4)
-SOURCE_FREE = Recipes(["dtst", "laptop"], "unadapted", {"dtst": {}}, 5.0, 2000)
+# Two trials share the cores, and the adapted one takes the longer.
+WITH_SOURCE = Recipe("self-training", "no-target", 3.4)
+# Its baseline takes a single step, so the other trial gets all the cores.
+SOURCE_FREE = Recipe("dtst", "unadapted", 10, concurrent=1)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class AdaptationPlan:
     sweep: Sweep
     settings: Settings  # of SAVED_KEYS
     lines: list[str]  # for people
+    warnings: list[str]  # the last of those
 
     def save(self, out: Path) -> None:
         content = {"format_version": FORMAT_VERSION, "settings": self.settings}
@@ -55,32 +58,55 @@ class AdaptationPlan:
         outputs.write(PLAN_FILE, json.dumps(content, indent=2) + "\n")
 
 
-def plan_adaptation(given: Mapping[str, Any], out: Path) -> AdaptationPlan:
-    """`given` are the datasets, model.init if there is no source, and the user's overrides."""
-    recipes = WITH_SOURCE if given.get("data.source") else SOURCE_FREE
+def plan_adaptation(
+    given: Mapping[str, Any], options: Mapping[str, Any], out: Path
+) -> AdaptationPlan:
+    """`given` are the datasets, model.init if there is no source, and the user's overrides.
+
+    `options` are the user's `sweep.` keys.
+    """
+    recipe = WITH_SOURCE if given.get("data.source") else SOURCE_FREE
     saved = _saved(out)
     refuse_differences(
-        out, {k: saved[k] for k in saved if k in given}, _as_saved(recipes, given, saved)
+        out, {k: saved[k] for k in saved if k in given}, _as_saved(recipe, given, saved)
     )
-    settings = dict(given) | saved
+    settings = _as_given_model(given) | dict(given) | saved
     if "plan.minutes" not in settings:
-        gpu = Budget.of(load_config(recipes.base, settings)).gpu
+        gpu = Budget.of(load_config([recipe.method, "laptop"], settings)).gpu
         settings["plan.minutes"] = GPU_MINUTES if gpu else CPU_MINUTES
-    experiment = _resolved(recipes, settings)
+    experiment = _resolved(recipe, settings)
     if "train.steps" not in settings:
-        settings["train.steps"] = _steps(experiment, recipes)
-        experiment = _resolved(recipes, settings)
+        settings["train.steps"] = _steps(experiment, recipe)
+        experiment = _resolved(recipe, settings)
     planned = {key: as_settings(experiment.config)[key] for key in SAVED_KEYS}
     content = {
-        "base": recipes.base,
-        "baseline": recipes.baseline,
-        "variants": {name: {"settings": own} for name, own in recipes.variants.items()},
+        "base": [recipe.method, "laptop"],
+        "baseline": recipe.baseline,
+        "variants": {recipe.method: {}},
+        "concurrent": recipe.concurrent,
     }
     # Only the final models are compared, so nothing is spent on scoring them earlier.
     once = {"train.evaluate_every": planned["train.steps"]}
-    sweep = load_sweep(content, once | settings | planned, name="adapt")
-    tried = f"Trials: the unadapted baseline, {', '.join(recipes.variants)}."
-    return AdaptationPlan(sweep, planned, [*summary(experiment), tried])
+    sweep = load_sweep(content, once | settings | planned | dict(options), name="adapt")
+    lines = [
+        *summary(experiment),
+        f"Trials: the unadapted baseline, and {recipe.method}.",
+    ]
+    fixed, each = _costs(experiment, recipe)
+    minutes = (OVERHEAD_SECONDS + fixed + each * planned["train.steps"]) / 60
+    overrun = f"With these settings it will take about {minutes:,.0f} minutes, over the budget."
+    notes = [overrun] * (minutes > OVERRUN * settings["plan.minutes"] + 1)
+    return AdaptationPlan(sweep, planned, lines + notes, notes)
+
+
+def _as_given_model(given: Mapping[str, Any]) -> Settings:
+    """A baseline that saw smaller frames or windows would not be the model that the user has."""
+    if not (init := given.get("model.init")):
+        return {}
+    start = describe_model(local_model(init))[0]
+    return {"data.target_size": start.frame_size} | (
+        {"data.crop": start.window} if start.window else {}
+    )
 
 
 def _saved(out: Path) -> Settings:
@@ -94,22 +120,27 @@ def _saved(out: Path) -> Settings:
     return content["settings"]
 
 
-def _as_saved(recipes: Recipes, given: Mapping[str, Any], saved: Settings) -> Settings:
+def _as_saved(recipe: Recipe, given: Mapping[str, Any], saved: Settings) -> Settings:
     """The user's values of saved keys, spelt as they are saved."""
-    asked = as_settings(load_config(recipes.base, given))
+    asked = as_settings(load_config([recipe.method, "laptop"], given))
     return {key: asked[key] for key in saved if key in given}
 
 
-def _resolved(recipes: Recipes, settings: Settings) -> Experiment:
+def _resolved(recipe: Recipe, settings: Settings) -> Experiment:
     init = settings.get("model.init")
     located = {"model.init": local_model(init)} if init else {}
-    return resolve(load_config(recipes.base, settings | located))
+    return resolve(load_config([recipe.method, "laptop"], settings | located))
 
 
-def _steps(experiment: Experiment, recipes: Recipes) -> int:
+def _costs(experiment: Experiment, recipe: Recipe) -> tuple[float, float]:
+    """The seconds of the encoder's work, and of a step of every trial."""
+    config, budget = experiment.config, Budget.of(experiment.config)
+    step = budget.step_seconds(config, len(experiment.classes))
+    return budget.encoding_seconds(config), recipe.cost * step
+
+
+def _steps(experiment: Experiment, recipe: Recipe) -> int:
     """As many as fit beside the encoder's work, rounded to fifties."""
-    config = experiment.config
-    budget = Budget.of(config)
-    left = budget.seconds - budget.encoding_seconds(config)
-    steps = left / (recipes.cost * budget.step_seconds(config, len(experiment.classes)))
-    return min(max(50 * round(steps / 50), MIN_STEPS), recipes.max_steps)
+    fixed, each = _costs(experiment, recipe)
+    steps = (Budget.of(experiment.config).seconds - fixed) / each
+    return min(max(50 * round(steps / 50), MIN_STEPS), MAX_STEPS)

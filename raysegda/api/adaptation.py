@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -73,12 +74,15 @@ def adapt(
     Outputs(folder).check([BASELINE])
     plan = _plan(source, target, val, classes, settings, folder / "data", folder)
     plan.save(folder)
+    for warning in plan.warnings:
+        print(warning, file=sys.stderr)
     outcome = run_planned(plan.sweep, out, register, choose)
     assert outcome.state.choice is not None
-    baseline = next(cell for cell in outcome.state.cells if cell.role == "baseline")
+    comparison = Comparison(**outcome.state.choice.details["comparison"])
+    baseline = next(trial for trial in outcome.state.trials if trial.name == comparison.baseline)
     with Outputs(folder).writing(BASELINE) as partial:
-        copy_file(baseline.trials[0].run.model, partial)
-    return AdaptOutcome(Comparison(**outcome.state.choice.details["comparison"]), outcome)
+        copy_file(baseline.run.model, partial)
+    return AdaptOutcome(comparison, outcome)
 
 
 def plan_adapt(
@@ -104,7 +108,7 @@ def _checked(overrides: Mapping[str, Any] | None, minutes: float | None) -> dict
     arguments = {"data.source": "SOURCE", "data.target": "TARGET", "data.val": "--val"}
     if key := next((key for key in arguments if key in settings), None):
         raise InputError(f"adapt takes {key} as {arguments[key]}. Leave the key out.")
-    load_config([], settings)
+    load_config([], {k: v for k, v in settings.items() if not k.startswith("sweep.")})
     return settings
 
 
@@ -126,7 +130,8 @@ def _plan(
         if location is not None:
             dataset = _dataset(role, location, shards / role, classes)
             settings = settings | {f"data.{role}": dataset}
-    return plan_adaptation(settings, out)
+    options = {key: value for key, value in settings.items() if key.startswith("sweep.")}
+    return plan_adaptation({k: v for k, v in settings.items() if k not in options}, options, out)
 
 
 def _is_model(source: PathLike) -> bool:

@@ -16,9 +16,14 @@ from raysegda.storage.cache import entry_lock, map_entry, write_entry
 HELD_BYTES = 2**30
 MAX_OPEN = 400  # each mapping takes a file descriptor
 
-_held: LRUCache[str, np.ndarray] = LRUCache(
-    HELD_BYTES, lambda array: min(max(array.nbytes, HELD_BYTES // MAX_OPEN), HELD_BYTES)
-)
+
+def _charge(array: np.ndarray) -> int:
+    least = 0 if array.flags.writeable else HELD_BYTES // MAX_OPEN
+    return min(max(array.nbytes, least), HELD_BYTES)
+
+
+_held: LRUCache[str, np.ndarray] = LRUCache(HELD_BYTES, _charge)
+_verified: set[tuple[str, bytes]] = set()  # A large frame is mapped again for most of its crops.
 _holding = threading.Lock()
 
 
@@ -45,9 +50,12 @@ def _mapped_or_made(name: str, make: Callable[[], np.ndarray]) -> np.ndarray:
 
 def _mapped(name: str) -> np.ndarray | None:
     """None if it is missing or damaged. An entry is a .npy file, then its checksum."""
-    entry = map_entry(name)
-    if entry is None or zlib.crc32(entry[:-4]).to_bytes(4) != entry[-4:]:
+    if (entry := map_entry(name)) is None:
         return None
+    checksum = bytes(entry[-4:])
+    if (name, checksum) not in _verified and zlib.crc32(entry[:-4]).to_bytes(4) != checksum:
+        return None
+    _verified.add((name, checksum))
     np.lib.format.read_magic(header := io.BytesIO(entry[:256]))
     shape, _, dtype = np.lib.format.read_array_header_1_0(header)
     return np.frombuffer(entry, dtype, prod(shape), header.tell()).reshape(shape)

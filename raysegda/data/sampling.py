@@ -1,6 +1,8 @@
 """Which images a run trains on, and which source image and class each crop should show."""
 
 import numpy as np
+from cachetools import LRUCache, cached
+from cachetools.keys import hashkey
 
 from raysegda.config.schema import RareClassSettings
 from raysegda.data.dataset import Dataset
@@ -25,6 +27,11 @@ def covering_rows(class_pixels_per_image: np.ndarray, count: int) -> np.ndarray:
     return np.flatnonzero(chosen)
 
 
+# Every worker, phase and trial asks, and a dataset may be large.
+@cached(
+    LRUCache(8),
+    lambda dataset, *rest, **named: hashkey(dataset.manifest.fingerprint, *rest, **named),
+)
 def training_rows(dataset: Dataset, count: int | None, by_class: bool) -> np.ndarray:
     """`by_class` reads the labels' counts, so it is never for the target."""
     if count is None or count >= len(dataset):

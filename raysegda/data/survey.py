@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,21 +34,28 @@ def thicknesses(mask: np.ndarray) -> np.ndarray:
     return np.where(area > 0, 2 * area / outline.clip(min=2), np.nan)[:VOID]
 
 
-def thinnest_class(dataset: Dataset) -> tuple[str, float]:
-    """Its name, and its median thickness as a share of the square root of its image's area."""
+class Thinnest(NamedTuple):
+    """Medians over the images that show it. A side is the square root of an image's area."""
+
+    share: float  # its thickness over the side
+    side: float
+
+
+def thinnest_class(dataset: Dataset) -> Thinnest:
     return _thinnest_class(dataset.location, dataset.manifest.fingerprint)
 
 
 @lru_cache(maxsize=8)  # A sweep's trials ask the same.
-def _thinnest_class(location: str, fingerprint: str) -> tuple[str, float]:
+def _thinnest_class(location: str, fingerprint: str) -> Thinnest:
     dataset = Dataset(location, fingerprint=fingerprint)
     pixels = dataset.class_pixels_per_image()
     rows = covering_rows(pixels, min(MASKS_READ, len(pixels)))
-    masks = map(dataset.label, rows.tolist())
-    found = np.array([thicknesses(mask) / math.sqrt(mask.size) for mask in masks])
-    medians = {}
-    for index, name in enumerate(dataset.manifest.classes):
+    read = [(thicknesses(m), math.sqrt(m.size)) for m in map(dataset.label, rows.tolist())]
+    found, sides = map(np.array, zip(*read, strict=True))
+    medians = []
+    for index in np.flatnonzero(pixels[rows].any(0)):
         own = pixels[rows, index]
-        if own.any():
-            medians[name] = float(np.median(found[own >= min(MIN_PIXELS, own.max()), index]))
-    return min(medians.items(), key=lambda item: item[1])
+        shown = own >= min(MIN_PIXELS, own.max())
+        shares = found[shown, index] / sides[shown]
+        medians.append(Thinnest(float(np.median(shares)), float(np.median(sides[shown]))))
+    return min(medians)

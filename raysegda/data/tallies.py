@@ -17,14 +17,23 @@ def pooled_iou(tallies: np.ndarray, repeats: np.ndarray) -> np.ndarray:
     return np.divide(100 * overlap, union, out=np.full(union.shape, np.nan), where=union > 0)
 
 
+def paired_iou(
+    before: np.ndarray, after: np.ndarray, repeats: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A class that only one model has counts as 0 for the other: dropping it is no gain."""
+    first, second = pooled_iou(before, repeats), pooled_iou(after, repeats)
+    neither = np.isnan(first) & np.isnan(second)
+    return np.where(neither, first, np.nan_to_num(first)), np.where(
+        neither, second, np.nan_to_num(second)
+    )
+
+
 def gain_interval(before: np.ndarray, after: np.ndarray) -> tuple[float, float] | None:
     """The 95% interval of the gain in mean IoU, by a paired bootstrap over the images."""
     count = len(before)
     if count < 2:
         return None
     repeats = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), RESAMPLES)
-    means = [
-        np.ma.masked_invalid(pooled_iou(t, repeats)).mean(1).filled(0) for t in (before, after)
-    ]
-    low, high = np.percentile(means[1] - means[0], [2.5, 97.5])
+    first, second = paired_iou(before, after, repeats)
+    low, high = np.percentile(np.ma.masked_invalid(second - first).mean(1).filled(0), [2.5, 97.5])
     return float(low), float(high)

@@ -8,6 +8,9 @@ from raysegda.data.arrays import cached_array
 from raysegda.data.dataset import Dataset
 from raysegda.data.frames import Frames
 from raysegda.data.images import Box
+from raysegda.data.sampling import spread
+
+SCORED, MIN_SCORED, SCORED_PIXELS = 32, 4, 2**24
 
 
 class TrainingFrames(Frames):
@@ -20,6 +23,11 @@ class TrainingFrames(Frames):
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def scored_rows(self) -> list[int]:
+        """A sample for scoring whole frames. Fewer of the large ones that thin classes need."""
+        affordable = SCORED_PIXELS // self.image(0)[..., 0].size if self._mapped else SCORED
+        return spread(min(max(affordable, MIN_SCORED), SCORED), len(self)).tolist()
 
     def image(self, row: int) -> np.ndarray:
         return super().image(self.rows[row])

@@ -14,6 +14,7 @@ COARSE_WEIGHT = 0.5
 NARROWING = 8
 # Keeps a flat area's noise from being blown up to full contrast.
 MIN_CONTRAST = 0.01
+BAND_PIXELS, HALO = 2**20, 64  # No pixel further away than the halo changes a logit.
 COLOUR_MIXING, LOG_GAIN, MAX_NOISE = 0.25, 0.4, 0.012
 
 
@@ -68,17 +69,26 @@ class DetailHead(Head):
         hidden = F.gelu(_pointwise(self.embed, self.dropout(features[0])))
         hidden = hidden + self.blend(hidden)
         coarse = _pointwise(self.classifier, hidden).float()
+        images = stretch_to_multiple(images, 4)
+        height, width = images.shape[-2:]
+        context = resize(_pointwise(self.context, hidden), (height // 4, width // 4))
+        rows = height if self.training else 4 * max(BAND_PIXELS // width // 4, HALO)
+        bands = [self._band(images, context, top, rows) for top in range(0, height, rows)]
+        fine = torch.cat(bands, 2) if len(bands) > 1 else bands[0]
+        return Output(fine + resize(coarse, fine.shape[-2:]), features, hidden, coarse)
+
+    def _band(self, images: Tensor, context: Tensor, top: int, rows: int) -> Tensor:
+        """The correction for these rows. A large frame is taken in bands, to bound the memory."""
+        first, last = max(top - HALO, 0), top + rows + HALO
         with torch.autocast(images.device.type, enabled=False):
-            pixels = channels_last(stretch_to_multiple(images, 4))
+            pixels = channels_last(images[:, :, first:last])
             pixels = local_contrast(recoloured(pixels) if self.training else pixels)
         half = self.down[0](pixels)
-        quarter = self.down[1](half)
-        context = resize(_pointwise(self.context, hidden), quarter.shape[-2:])
-        quarter = self.middle(quarter + context)
+        quarter = self.middle(self.down[1](half) + context[:, :, first // 4 : last // 4])
         half = self.up(half + resize(_pointwise(self.lateral, quarter), half.shape[-2:]))
         fine = _pointwise(self.correction, half).float()
         fine = F.pixel_shuffle(fine, 2) if self.stride == 1 else fine
-        return Output(fine + resize(coarse, fine.shape[-2:]), features, hidden, coarse)
+        return fine[:, :, (top - first) // self.stride : (top - first + rows) // self.stride]
 
     def loss(self, output: Output, labels: Tensor, weights: Tensor, criterion: Criterion) -> Tensor:
         """At the logits' own resolution. The tokens must be right without the pixels too."""

@@ -8,12 +8,10 @@ from torch import Tensor
 
 from raysegda.data.images import VOID, Box
 from raysegda.data.plan import PADDING
-from raysegda.data.sampling import spread
 from raysegda.models import distributed
 from raysegda.parts.base import Context, Group, Part, Values, evaluating
 from raysegda.parts.pixels import histogram, nearest
 
-IMAGES = 32
 RATE = 0.05  # of the shares' moving average, and of the bias
 MAX_BIAS = 2.0
 # Of the pixels, and of the class's share of the source.
@@ -43,7 +41,7 @@ class ClassFloor(Part):
             return
         plan, teacher = self.context.plan, self.context.as_model(self.context.teacher())
         assert plan.target is not None
-        rows, counts = spread(IMAGES, len(plan.target)), torch.zeros_like(self.shares)
+        rows, counts = plan.target.scored_rows(), torch.zeros_like(self.shares)
         with evaluating(teacher.network):
             for index in distributed.shard(len(rows)):
                 frame = plan.target.image(rows[index])

@@ -13,6 +13,7 @@ from raysegda.config.schema import Architecture, Config
 from raysegda.config.types import AUTO
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import Box, fitted_size
+from raysegda.data.survey import typical_size
 from raysegda.data.tokens import cell_size
 from raysegda.runs import planning
 
@@ -62,6 +63,7 @@ def resolve_automatic(
     config = _filled(config, {"model.renormalise": renormalise})
     config = _filled(config, _model(start.architecture) if start else {})
     config = _planned(config, datasets, start)
+    config = _filled(config, planning.surveyed_images(config, datasets.get("data.target")))
     config = _filled(config, _model(DAFORMER) | UNPLANNED)
     if AUTO in (config.model.mean, config.model.std):
         # Imported late, so that a finished run returns without loading torch.
@@ -165,7 +167,8 @@ def _schedule(config: Config) -> Settings:
     if config.model.head == "detail":
         head_rate = DETAIL_RATES[config.optim.kind] * (DETAIL_TUNING if config.model.init else 1)
         rate = head_rate / HEAD_LR_FACTOR if config.model.frozen_encoder else rate
-        factor = round(head_rate / rate)
+        given = config.optim.lr != AUTO and not config.model.frozen_encoder
+        factor = max(round(head_rate / (config.optim.lr if given else rate)), 1)
     return {
         "optim.lr": rate,
         "optim.head_lr_factor": float(factor),
@@ -180,7 +183,7 @@ def _from_data(config: Config, datasets: dict[str, Dataset]) -> Settings:
     source = datasets.get("data.source")
     teacher_crop = config.data.crop
     if config.strong_view.enabled:
-        frame = fitted_size(*_typical_size(datasets["data.target"]), config.data.target_size)
+        frame = fitted_size(*typical_size(datasets["data.target"]), config.data.target_size)
         teacher_crop = (max(frame[0], 32), max(frame[1], 32))
     return {
         "data.teacher_crop": teacher_crop,
@@ -198,11 +201,6 @@ def _from_data(config: Config, datasets: dict[str, Dataset]) -> Settings:
         "tcr.classes": None,
         "tcr.companions": [],
     }
-
-
-def _typical_size(dataset: Dataset) -> tuple[int, int]:
-    width, height = (int(np.median(dataset.index[side])) for side in ("width", "height"))
-    return width, height
 
 
 def _small_classes(source: Dataset) -> list[str]:

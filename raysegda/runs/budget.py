@@ -4,13 +4,13 @@ Costs are in seconds of one core of a 2020 server without bf16.
 """
 
 import math
-import os
 from dataclasses import dataclass
 
 from raysegda.config.schema import Config
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import fitted_size
 from raysegda.data.survey import typical_size
+from raysegda.storage.paths import locate
 
 # Starting Ray, preparing the folders, scoring, the report and the registry.
 OVERHEAD_SECONDS, MIN_WORKING_SHARE = 70, 0.25
@@ -19,12 +19,19 @@ CORE_FLOPS = 65e9
 BF16_SPEED, GPU_SPEED = 2, 200  # of the encoder, against one such core
 # Of a step of the detail head on the source alone.
 STEP_SECONDS, PIXEL_SECONDS, PIXEL_CLASS_SECONDS = 0.008, 4e-7, 2e-8
+READING_SECONDS = 1e-7  # for a pixel
+CNN_PIXEL_SECONDS, CNN_BYTES = 4e-6, 45e6  # of a ResNet-18; larger weights cost in proportion
 GPU_STEP_SECONDS = 0.015  # however small, as it waits for its kernels' launches
 TRANSFORMERS = {  # width, depth
     "dinov2_small": (384, 12),
     "dinov2_base": (768, 12),
     "dinov2_large": (1024, 24),
 }
+
+
+def frame_seconds(encoder: str, pixels: float, token_size: int) -> float:
+    """To read one frame, and to cache it and its tokens."""
+    return encoder_seconds(encoder, pixels / token_size**2) + READING_SECONDS * pixels
 
 
 def encoder_seconds(encoder: str, tokens: float) -> float:
@@ -43,6 +50,7 @@ class Budget:
     @classmethod
     def of(cls, config: Config) -> "Budget":
         """For the machine that runs the command, unless `train.device` asks for a GPU."""
+        import joblib  # Its count knows a container's and a batch job's limits.
         import torch
 
         from raysegda.models.precision import compute_dtype
@@ -51,7 +59,7 @@ class Budget:
         assert config.plan.minutes is not None
         gpu = train.device == "gpu" or (train.device == "auto" and torch.cuda.is_available())
         bf16 = compute_dtype(train.precision, torch.device("cpu")) == torch.bfloat16
-        return cls(config.plan.minutes, os.cpu_count() or 1, bf16, gpu)
+        return cls(config.plan.minutes, joblib.cpu_count(), bf16, gpu)
 
     @property
     def seconds(self) -> float:
@@ -80,22 +88,29 @@ class Budget:
         ):
             if location and model.frozen_encoder:
                 dataset = Dataset(location)
-                tokens = math.prod(fitted_size(*typical_size(dataset), box)) / model.token_size**2
-                seconds += (count or len(dataset)) * encoder_seconds(model.encoder, tokens)
+                pixels = math.prod(fitted_size(*typical_size(dataset), box))
+                each = frame_seconds(model.encoder, pixels, model.token_size)
+                seconds += (count or len(dataset)) * each
         return seconds / self.encoder_speed
 
     def step_seconds(self, config: Config, class_count: int) -> float:
         """Of the clock, for a step on the source, with the machine's other cores busy too."""
-        pixels, model = config.data.batch * math.prod(config.data.crop), config.model
+        from raysegda.models.stored import model_file
+
+        data, model, crops = config.data, config.model, config.data.batch * config.train.groups
+        # Under the strong view the teacher sees whole frames, but only forwards.
+        whole = math.prod(data.teacher_crop) / 3 if config.strong_view.enabled else 0
+        pixels = crops * (math.prod(data.crop) + whole)
         if model.head == "detail":
             per_class = PIXEL_CLASS_SECONDS * class_count * 2 / model.detail_stride
             head = STEP_SECONDS + pixels * (PIXEL_SECONDS * (model.width / 128) ** 1.5 + per_class)
         else:
-            head = pixels * 10 * PIXEL_SECONDS  # with a ResNet-18
+            weights = model_file(locate(model.init)).stat().st_size if model.init else CNN_BYTES
+            head = pixels * CNN_PIXEL_SECONDS * max(weights / CNN_BYTES, 1)
         seconds = GPU_STEP_SECONDS + head / GPU_SPEED if self.gpu else head / self.parallel
         if model.frozen_encoder or model.encoder not in TRANSFORMERS:
             return seconds
         tokens = math.prod(config.data.crop) / model.token_size**2
         # The backward pass costs twice the forward one.
-        encoder = 3 * config.data.batch * encoder_seconds(model.encoder, tokens)
+        encoder = 3 * crops * encoder_seconds(model.encoder, tokens)
         return seconds + encoder / self.encoder_speed

@@ -13,7 +13,7 @@ from raysegda.data.dataset import Dataset
 from raysegda.data.images import Box, fitted_size
 from raysegda.data.survey import thinnest_class, typical_size
 from raysegda.data.tokens import MAX_CELL, cell_size
-from raysegda.runs.budget import TRANSFORMERS, Budget, encoder_seconds
+from raysegda.runs.budget import TRANSFORMERS, Budget, encoder_seconds, frame_seconds
 
 if TYPE_CHECKING:
     from raysegda.models.stored import StoredModel
@@ -33,7 +33,7 @@ TOKEN_KEYS = (
     *("model.encoder", "model.token_size", "model.detail_stride", "model.tune"),
     *("data.source_size", "data.target_size", "data.source_images", "data.target_images"),
 )
-MIN_IMAGES = 8
+MIN_IMAGES, TCR_IMAGES_A_MINUTE = 8, 60
 SOURCE_SHARE = 0.6  # of the frames
 # A token that spans fewer of an image's own pixels sees little more than their blur.
 MIN_TOKEN_SPAN, MIN_TOKENS = 7.5, 256
@@ -78,9 +78,10 @@ def keeping_thin_classes(box: Box, dataset: Dataset, source: Dataset | None) -> 
     """`box`, enlarged if its frames would lose the thinnest class, up to the images' own size."""
     native = typical_size(dataset)
     side = math.sqrt(math.prod(fitted_size(*native, box)))
-    if source is None or side * (thinness := thinnest_class(source)[1]) >= MIN_THICKNESS:
+    if source is None or side * (thinnest := thinnest_class(source)).share >= MIN_THICKNESS:
         return box
-    needed = min(MIN_THICKNESS / thinness, math.sqrt(math.prod(native)))
+    own_side = thinnest.side if dataset is source else math.sqrt(math.prod(native))
+    needed = min(MIN_THICKNESS / thinnest.share, own_side)
     return _box(dataset, needed) if needed > side + 1 else box
 
 
@@ -100,11 +101,11 @@ def plan_tokens(
     encoder = encoder if config.model.encoder == AUTO else config.model.encoder
     sides = [math.sqrt(math.prod(typical_size(dataset))) for dataset in domains]
     across = math.sqrt(min(tokens, max((min(sides) / MIN_TOKEN_SPAN) ** 2, MIN_TOKENS)))
-    thinness = thinnest_class(source)[1] if source else 1.0
+    thinness, own_side = thinnest_class(source) if source else (1.0, sides[0])
     token_size = config.model.token_size
+    given = _given_side(config, source, target)
     if token_size == AUTO:
-        given = _given_side(config, source, target)
-        side = given or max(min(GOOD_THICKNESS / thinness, sides[0]), MIN_TOKEN_SIZE * across)
+        side = given or max(min(GOOD_THICKNESS / thinness, own_side), MIN_TOKEN_SIZE * across)
         token_size = _whole_cells(side / across)
     side = across * token_size
     if start and start.frame_size and target:
@@ -118,7 +119,7 @@ def plan_tokens(
     }
     if start and not source:
         planned["data.target_size"] = start.frame_size
-    cost = encoder_seconds(encoder, (side / token_size) ** 2)
+    cost = frame_seconds(encoder, max(side, given) ** 2, token_size)
     # Four crops of each domain, forwards and backwards, in half of the steps for the target.
     tuning_cost = 4 * 1.5 * 3 * TUNING_STEPS * encoder_seconds(encoder, TUNING_CROP_CELLS**2)
     # What is given, or comes from model.init, is filled in already.
@@ -128,6 +129,13 @@ def plan_tokens(
     if tune == "none" and budget:
         planned |= _image_counts(int(budget.for_encoder / cost), source, target)
     return planned | {"model.tune": tune}
+
+
+def surveyed_images(config: Config, target: Dataset | None) -> Settings:
+    """TCR predicts every target image several times, which a budget must bound."""
+    count = round(TCR_IMAGES_A_MINUTE * (config.plan.minutes or 0))
+    bounded = config.tcr.keep and target and MIN_IMAGES <= count < len(target)
+    return {"data.target_images": count} if bounded else {}
 
 
 def plan_head(config: Config, class_count: int) -> Settings:
@@ -158,12 +166,11 @@ def plan_head(config: Config, class_count: int) -> Settings:
     }
 
 
-def _given_side(config: Config, source: Dataset | None, target: Dataset | None) -> float | None:
-    """Of the frames, if the user has set their size."""
-    for dataset, box in ((target, config.data.target_size), (source, config.data.source_size)):
-        if dataset and box != AUTO:
-            return math.sqrt(math.prod(fitted_size(*typical_size(dataset), box)))
-    return None
+def _given_side(config: Config, source: Dataset | None, target: Dataset | None) -> float:
+    """Of the larger frames whose size the user has set, or 0."""
+    domains = (source, config.data.source_size), (target, config.data.target_size)
+    given = [fitted_size(*typical_size(d), box) for d, box in domains if d and box != AUTO]
+    return math.sqrt(max(map(math.prod, given), default=0))
 
 
 def _whole_cells(size: float) -> int:

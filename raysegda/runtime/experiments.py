@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
+
+from cachetools import TTLCache, cached
 
 from raysegda.config.experiment import Experiment
 from raysegda.config.loading import Settings, as_settings, build
@@ -29,11 +30,10 @@ def experiment_for(config: Config, run: RunDirectory, out: Path) -> Experiment:
             init = shared
         settings["model.init"] = str(init)
     earlier = run.experiment() if run.has_begun() else None
-    if not earlier and (first := _first_of_format_1(out)):
-        if run.exists() and run.experiment().automatic is None:
-            earlier = run.experiment()
-        else:  # The sweep's further trials must match those that it has.
-            settings |= _as_in(first, settings)
+    if not earlier and (first := _first_begun(out)):
+        # A sweep's trials must match, also where another machine or release continues it.
+        earlier = run.experiment() if run.exists() else None
+        settings |= _as_in(first, settings) if first.automatic is None and not earlier else {}
     experiment = resolve(build(Config, settings), earlier)
     run.check(experiment)
     return experiment
@@ -48,11 +48,10 @@ def _as_in(first: Experiment, settings: Settings) -> Settings:
     return {key: then[key] for key in keys if settings[key] == AUTO}
 
 
-@lru_cache(maxsize=1)
-def _first_of_format_1(out: Path) -> Experiment | None:
+@cached(TTLCache(1, ttl=2))  # Each trial of a sweep asks, one after the other.
+def _first_begun(out: Path) -> Experiment | None:
     runs = (RunDirectory(path) for path in sorted((out / "trials").glob("*")))
-    first = next((run.experiment() for run in runs if run.has_begun()), None)
-    return first if first and first.automatic is None else None
+    return next((run.experiment() for run in runs if run.has_begun()), None)
 
 
 def check_inputs(experiments: Sequence[Experiment]) -> None:

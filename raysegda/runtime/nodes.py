@@ -87,7 +87,7 @@ def _grown(kind: str, workers: int, trials: int, wait: bool = True) -> list[Reso
             if report.growing and (ready or not wait):
                 # The nodes to come are taken to be like the largest here.
                 nodes = _alive(kind)
-                largest = max(nodes, key=lambda node: node[kind], default={kind: 1})
+                largest = max(nodes, key=lambda node: node[kind], default={kind: 1.0})
                 missing = (trials - report.refused) * workers - _total(nodes, kind)
                 return nodes + [largest] * int(-(-missing // largest[kind]))
             if report.growing and not said:

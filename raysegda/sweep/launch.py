@@ -73,7 +73,7 @@ def run_sweep(
             status = "interrupted"
             raise
         finally:
-            state = _conclude(controller, status, write_report)
+            state = _conclude(controller, status, write_report, needs_choice=bool(choose))
         if (best := state.best) and not best.run.model.exists():
             raise InputError(
                 f"The best trial is now {best.name}, whose model was not kept. Remove "
@@ -163,7 +163,9 @@ def _run_stages(controller: SweepController, stages: list[list[Setting]], checke
     return results
 
 
-def _conclude(controller: SweepController, status: str, write_report: Reporter) -> SweepState:
+def _conclude(
+    controller: SweepController, status: str, write_report: Reporter, needs_choice: bool
+) -> SweepState:
     directory, parent = controller.directory, controller.parent
     for mirror in controller.mirrors.values():
         mirror.close()
@@ -171,7 +173,7 @@ def _conclude(controller: SweepController, status: str, write_report: Reporter) 
     # A trial that ended just as the sweep was broken off has not been concluded.
     controller.conclude(controller.trials)
     state = write_report(directory)
-    if (best := state.best) and best.run.model.exists():
+    if (best := state.best) and best.run.model.exists() and (state.choice or not needs_choice):
         # The sweep's directory then serves as a MODEL.
         outputs, details = directory.outputs(), state.choice.details if state.choice else {}
         with outputs.writing(MODEL_FILE) as partial:

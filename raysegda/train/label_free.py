@@ -13,9 +13,9 @@ from raysegda.data.frames import Frames
 from raysegda.data.images import fit_image
 from raysegda.data.metrics import class_iou, confusion_matrix
 from raysegda.data.plan import SamplePlan
-from raysegda.data.sampling import spread
 from raysegda.data.seeding import generator
 from raysegda.data.tallies import tally
+from raysegda.data.training_frames import TrainingFrames
 from raysegda.models import distributed
 from raysegda.models.trained import TrainedModel
 from raysegda.models.upsampling import upsampled_argmax
@@ -23,7 +23,6 @@ from raysegda.parts.base import evaluating
 from raysegda.parts.dtu import SND_PIXELS, neighbourhood_density
 from raysegda.runs.caveats import PREDICTED_SHARE
 
-IMAGES = 32
 SECOND_VIEW_SCALE = 0.75
 USED_SHARE = 1e-4  # of the pixels, from which a class counts as predicted
 MIN_INFORMATION = 0.1  # of the mean prediction's entropy
@@ -81,8 +80,8 @@ def scores_of(readings: list[Reading], source: np.ndarray | None) -> dict[str, f
     return {name: float(100 * value) if sound else 0.0 for name, value in scores.items()}
 
 
-def _my_rows(frames: Frames) -> list[int]:
-    rows = spread(IMAGES, len(frames)).tolist()
+def _my_rows(frames: TrainingFrames) -> list[int]:
+    rows = frames.scored_rows()
     return [rows[index] for index in distributed.shard(len(rows))]
 
 

@@ -3,6 +3,7 @@
 plan.minutes: 5
 model: {encoder: auto, head: auto, width: auto}
 data: {crop: auto, batch: auto, source_size: auto, target_size: auto}
+optim.head_lr_factor: auto
 train.steps: 1000
 train.checkpoint_every: 250
 train.evaluate_every: auto
