@@ -18,8 +18,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import torch
 
 from raysegda import api
+from raysegda.models.tokenised import TokenCache
+from raysegda.train.evaluation import evaluate
 
 POLL_SECONDS = 2
 
@@ -58,9 +61,12 @@ def run(shift: list[str], seed: int, options: argparse.Namespace) -> dict:
     found = measured([*command, "--minutes", str(options.minutes)], variables) | {"cold": cold}
     result = json.loads((out / "result.json").read_text())
     found["chosen"] = result["chosen"]
-    labelled = api.prepare("folder", val, options.out / "val" / name, classes)[""].location
+    labelled = api.prepare("folder", val, options.out / "val" / name, classes)[""]
     for model in ("baseline", "adapted"):
-        scores = api.evaluate(out / "trials" / result["comparison"][model], labelled)
+        trained = api.load_model(out / "trials" / result["comparison"][model])
+        if trained.architecture.tune == "none":  # The same masks, for one pass of the encoder.
+            trained.tokens_of = TokenCache(trained.network, torch.float32)
+        scores = evaluate(trained, labelled)
         found[model] = scores.main_dice if scores.foreground else scores.miou
     record.write_text(json.dumps(found))
     return found

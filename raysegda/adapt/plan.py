@@ -8,7 +8,9 @@ from typing import Any
 
 from raysegda.config.experiment import Experiment, refuse_differences
 from raysegda.config.loading import Settings, as_settings, load_config
+from raysegda.config.types import AUTO
 from raysegda.runs.budget import OVERHEAD_SECONDS, Budget
+from raysegda.runs.planning import SELF_TRAINING_STEPS
 from raysegda.runs.resolve import describe_model, resolve
 from raysegda.runs.summary import summary
 from raysegda.storage.files import check_version, read_json
@@ -36,12 +38,15 @@ class Recipe:
     baseline: str
     cost: float  # of a step, in steps on the source alone with all cores
     concurrent: int | None = None
+    max_steps: int = MAX_STEPS
 
 
 # Two trials share the cores, and the adapted one takes the longer.
 WITH_SOURCE = Recipe("self-training", "no-target", 3.4)
 # Its baseline takes a single step, so the other trial gets all the cores.
 SOURCE_FREE = Recipe("dtst", "unadapted", 10, concurrent=1)
+# On a frozen encoder, DTU's scoring of whole frames would take most of the time.
+SOURCE_FREE_FROZEN = Recipe("source-free", "unadapted", 3, 1, SELF_TRAINING_STEPS)
 
 
 @dataclass(frozen=True)
@@ -65,12 +70,12 @@ def plan_adaptation(
 
     `options` are the user's `sweep.` keys.
     """
-    recipe = WITH_SOURCE if given.get("data.source") else SOURCE_FREE
+    recipe, defaults = _recipe(given)
     saved = _saved(out)
     refuse_differences(
         out, {k: saved[k] for k in saved if k in given}, _as_saved(recipe, given, saved)
     )
-    settings = _as_given_model(given) | dict(given) | saved
+    settings = defaults | dict(given) | saved
     if "plan.minutes" not in settings:
         gpu = Budget.of(load_config([recipe.method, "laptop"], settings)).gpu
         settings["plan.minutes"] = GPU_MINUTES if gpu else CPU_MINUTES
@@ -99,14 +104,13 @@ def plan_adaptation(
     return AdaptationPlan(sweep, planned, lines + notes, notes)
 
 
-def _as_given_model(given: Mapping[str, Any]) -> Settings:
-    """A baseline that saw smaller frames or windows would not be the model that the user has."""
-    if not (init := given.get("model.init")):
-        return {}
-    start = describe_model(local_model(init))[0]
-    return {"data.target_size": start.frame_size} | (
-        {"data.crop": start.window} if start.window else {}
-    )
+def _recipe(given: Mapping[str, Any]) -> tuple[Recipe, Settings]:
+    if given.get("data.source"):
+        return WITH_SOURCE, {}
+    start = describe_model(local_model(given["model.init"]))[0]
+    # A baseline that saw smaller frames or windows would not be the model that the user has.
+    own = {"data.target_size": start.frame_size, "data.crop": start.window or AUTO}
+    return SOURCE_FREE_FROZEN if start.architecture.tune == "none" else SOURCE_FREE, own
 
 
 def _saved(out: Path) -> Settings:
@@ -143,4 +147,4 @@ def _steps(experiment: Experiment, recipe: Recipe) -> int:
     """As many as fit beside the encoder's work, rounded to fifties."""
     fixed, each = _costs(experiment, recipe)
     steps = (Budget.of(experiment.config).seconds - fixed) / each
-    return min(max(50 * round(steps / 50), MIN_STEPS), MAX_STEPS)
+    return min(max(50 * round(steps / 50), MIN_STEPS), recipe.max_steps)

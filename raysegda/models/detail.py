@@ -25,9 +25,10 @@ def local_contrast(images: Tensor) -> Tensor:
         means = F.avg_pool2d(F.avg_pool2d(maps, 4), cells, 1, cells // 2, count_include_pad=False)
         return resize(means, images.shape[-2:])
 
+    images = images.contiguous()  # With three channels, channels-last pooling is slow.
     centred = images - around(images, 5)
-    red, green, blue = centred.abs().split(1, 1)
-    return centred / (around(red + green + blue, 9) / 3 + MIN_CONTRAST)
+    contrast = around(centred.abs().sum(1, keepdim=True), 9) / 3
+    return channels_last(centred / (contrast + MIN_CONTRAST))
 
 
 def recoloured(images: Tensor) -> Tensor:

@@ -1,5 +1,5 @@
-# After `dtst`: its baseline. One step, which the teacher does not follow, so the result is
-# model.init itself, scored like any other run.
+# After a source-free method: its baseline. One step, which the teacher does not follow, so the
+# result is model.init itself, scored like any other run.
 train.steps: 1
 teacher: {update: interval, interval: 2, is_result: true}
 model: {frozen_norm: true, renormalise: false}

@@ -1,0 +1,3 @@
+# Plain self-training of model.init on the target alone.
+base: self-training
+source.enabled: false
