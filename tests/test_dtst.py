@@ -15,6 +15,7 @@ from raysegda.data.metrics import class_iou, confusion_matrix
 from raysegda.models.layers import as_images
 from raysegda.models.weights import weights_sha256
 from raysegda.parts import strong_view, tcr
+from raysegda.parts.colour import blend_jitter
 from raysegda.parts.dsu import perturb_statistics
 from raysegda.parts.dtu import DynamicTeacher, certainty, neighbourhood_density
 from raysegda.parts.tcr.layout import scatter_objects
@@ -86,7 +87,8 @@ def test_strong_jitter_matches_torchvision(amount):
         reference.adjust_saturation(image, factor),
         reference.adjust_hue(image, 0.2 * amount),
     ]
-    found = [jitter(image, torch.tensor(amount)).clamp(0, 1) for jitter in strong_view.JITTERS]
+    strengths = strong_view.STRENGTH, strong_view.HUE_TURNS
+    found = [blend_jitter(image, torch.full([4], amount), [kind], *strengths) for kind in range(4)]
     assert_close(found, expected, atol=1e-5, rtol=0)
 
 
@@ -226,7 +228,7 @@ def test_acs_rates_and_image_weights_reach_the_samplers(from_source, monkeypatch
         part.mix(group, group.pseudo)
         assert group.diagnostics["tcr/rate"].nonzero().flatten().tolist() == pasted
 
-    only_third = type(plan)(learner.config, np.eye(8)[3])
+    only_third = type(plan)(learner.config, target_weights=np.eye(8)[3])
     assert set(only_third.batch(0, [0])["target_pick"][:, 0]) == {3}
 
 

@@ -157,7 +157,8 @@ def plan_head(config: Config, class_count: int) -> Settings:
         "teacher.start": 0.0
         if model.init
         else max(0.5, round(1 - SELF_TRAINING_STEPS / config.train.steps, 3)),
-        "pseudo.floor": 1.0,
+        # With no source labels to pull back, a full floor inflates a class.
+        "pseudo.floor": 1.0 if config.source.enabled else 0.5,
         # With two or three classes, half of them is mostly the whole background or none of it.
         "mix.classmix": class_count > 3,
         "mix.token_dropout": 0.375,
