@@ -125,6 +125,7 @@ def test_from_folders_to_a_registered_model(scenes, small, tmp_path, monkeypatch
     for label in (target / "labels").iterdir():
         label.write_bytes(b"never opened")
     arguments = ["adapt", scenes / "day", target, *as_arguments(small), "train.steps=40"]
+    arguments += ["train.log_every=5"]
     arguments += ["--val", scenes / "val", "--out", "out", "--register", "night"]
     done = command(arguments, tmp_path)
     assert done.code == 0, done.stderr

@@ -238,12 +238,14 @@ def test_users_own_encoder_and_part_plug_in(tiny, tmp_path):
 
 
 def test_class_that_vanishes_after_warm_up_is_named(tiny, tmp_path):
-    run = claimed(tmp_path, "prn", tiny | {"train.steps": 100})
+    run = claimed(tmp_path, "prn", tiny | {"train.steps": 100, "teacher.start": 0.2})
+    for step in (10, 20):
+        run.append(Record(step, 0.0, {}))
     shares = {"car": [0.1, 0.05, 0, 0, 0], "sky": [0.1] * 5, "tree": [0.2, 0, 0, 0, 0]}
     for index in range(5):
         assert collapse_warning(run) is None
         metrics = {f"pseudo/share/{name}": values[index] for name, values in shares.items()}
-        run.append(Record(10 * (index + 1), 0.0, metrics))
+        run.append(Record(10 * (index + 3), 0.0, metrics))
     assert ", car vanished from the pseudo-labels" in collapse_warning(run)
 
 

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from raysegda.data.frames import Frames
 from raysegda.data.images import Box
 from raysegda.data.tokens import grid_of
+from raysegda.data.training_frames import TrainingFrames
 from raysegda.models.tokenised import TokenCache
 from raysegda.storage.retry import WAITS
 
@@ -20,17 +20,18 @@ QUIET_SECONDS = 3
 
 
 class FrameTokens:
-    def __init__(self, cache: TokenCache, frames: Frames) -> None:
+    def __init__(self, cache: TokenCache, frames: TrainingFrames) -> None:
         self.cache, self.frames = cache, frames
         self._known: dict[int, tuple[str, tuple[int, ...]]] = {}  # each entry and frame size
 
-    def compute(self, role: str) -> None:
+    def compute(self, role: str, trained_on: bool) -> None:
         """In any order, so that workers and trials that start together share the work."""
+        rows = list(range(len(self.frames))) if trained_on else self.frames.scored_rows()
         patience = time.monotonic() + QUIET_SECONDS
-        for row in np.random.default_rng().permutation(len(self.frames)).tolist():
+        for row in np.random.default_rng().permutation(rows).tolist():
             self.of_frame(row)
             if time.monotonic() > patience:
-                WAITS.warning(f"Encoding {len(self.frames):,} {role} images, once for all trials.")
+                WAITS.warning(f"Encoding {len(rows):,} {role} images, once for all trials.")
                 patience = math.inf
 
     def _entry(self, row: int) -> tuple[str, tuple[int, ...]]:

@@ -13,7 +13,7 @@ from raysegda.data.survey import typical_size
 from raysegda.storage.paths import locate
 
 # Starting Ray, preparing the folders, scoring, the report and the registry.
-OVERHEAD_SECONDS, MIN_WORKING_SHARE = 70, 0.25
+OVERHEAD_SECONDS, MIN_WORKING_SHARE = 85, 0.25
 ENCODER_SHARE = 0.45  # of what is left
 CORE_FLOPS = 65e9
 BF16_SPEED, GPU_SPEED = 2, 200  # of the encoder, against one such core

@@ -9,7 +9,8 @@ MIN_PEAK, COLLAPSED = 1e-3, 0.02
 
 def collapse_warning(run: RunDirectory) -> str | None:
     """Names each class that held 0.1% of the pseudo-labels, and lately under 2% of that peak."""
-    records, warmup = run.records(), run.experiment().config.warmup_steps
+    records, config = run.records(), run.experiment().config
+    warmup = config.source_steps + config.warmup_steps
     # A record averages the steps since the one before. In warm-up the labels are mostly noise.
     starts = [0, *(record.step for record in records)]
     settled = [r.metrics for r, start in zip(records, starts, strict=False) if start >= warmup]

@@ -114,8 +114,7 @@ class Learner(nn.Module):
         config, start = self.config, self.config.source_steps
         with uncompiled(config):
             for role, tokens in self.context.tokens.items():
-                if role == "source" or uses_target(config):
-                    tokens.compute(role)
+                tokens.compute(role, trained_on=role == "source" or uses_target(config))
             phases = [Phase(start)] if step < start else []
             phases += [phase for part in self.each_part(step) if (phase := part.begin_phase(step))]
         end = min([self.config.train.steps, *(phase.end for phase in phases)])
