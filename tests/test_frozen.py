@@ -199,8 +199,9 @@ def test_tuning_moves_only_its_share_of_the_encoder(frozen, tmp_path, tune):
     assert api.evaluate(run.path, frozen["data.val"]).iou == run.result().iou
 
 
-def test_floor_holds_a_class_that_the_teacher_has_begun_to_drop(frozen):
-    def share_of_cars(floor):
+@pytest.mark.parametrize("push", [-3, 3])
+def test_floor_holds_a_class_that_the_teacher_drops_or_inflates(frozen, push):
+    def share_of_people(floor):
         settings = {"teacher.start": 0.5, "train.steps": 300, "pseudo.floor": floor}
         settings |= {"data.target": frozen["data.source"], "teacher.momentum": 1}
         learner, plan = learner_and_plan("self-training", frozen | settings)
@@ -208,12 +209,13 @@ def test_floor_holds_a_class_that_the_teacher_has_begun_to_drop(frozen):
         learner.begin_phase(150)
         teacher, shares = learner.parts["teacher"], []
         teacher.follow = lambda momentum: None
-        teacher.network.head.classifier.bias.data[5] -= 4
+        teacher.network.head.classifier.bias.data[6] += push
         for step in range(150, 250):
-            shares.append(learner.step(step, plan.batch(step, [0]))["pseudo/share"][5])
+            shares.append(learner.step(step, plan.batch(step, [0]))["pseudo/share"][6])
         return float(torch.stack(shares[-30:]).mean())
 
-    assert share_of_cars(0.9) > 1.5 * share_of_cars(0)
+    ratio = share_of_people(0.9) / share_of_people(0)
+    assert ratio > 1.5 if push < 0 else ratio < 1 / 1.5
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -52,6 +52,11 @@ class Declaration:
         return [*self.when, *self.reads.split(), *self.idle]
 
 
+def _plain_mean_steps(config: Config) -> int:
+    """The teacher is a plain mean of the students until its momentum caps that."""
+    return math.floor(1 / max(1 - config.teacher.momentum, 1e-9)) - 2 - config.source_steps
+
+
 TEACHER = {"teacher.enabled": True}
 SOURCE = {"source.enabled": True}
 # What changes the encoder's input or weights cannot act on tokens that were computed once.
@@ -86,8 +91,7 @@ PARTS = (
     Declaration(
         TEACHER | {"teacher.update": "ema"},
         *("", "teacher", "teacher:Teacher"),
-        # The teacher is a plain mean until the momentum caps it.
-        idle={"teacher.momentum": lambda c: math.floor(1 / max(1 - c.teacher.momentum, 1e-9)) - 2},
+        idle={"teacher.momentum": _plain_mean_steps},
     ),
     Declaration(
         {"teacher.update": "interval"},

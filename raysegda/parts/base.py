@@ -227,6 +227,9 @@ class Part(nn.Module):
         """Act on the updated student. Return diagnostics, the same on every worker."""
         return {}
 
+    def while_waiting(self, step: int) -> None:
+        """In place of the other hooks, for a built-in part that waits for `teacher.start`."""
+
     def fixed_networks(self) -> list[nn.Module]:
         """Networks that it runs at each step and does not save. `train.compile` covers them."""
         return []

@@ -1,4 +1,4 @@
-"""Keeping small classes in the pseudo-labels, which self-training would wear away."""
+"""Keeping small classes in the pseudo-labels, which self-training would wear away or blow up."""
 
 from collections.abc import Sequence
 
@@ -16,6 +16,7 @@ RATE = 0.05  # of the shares' moving average, and of the bias
 MAX_BIAS = 2.0
 # Of the pixels, and of the class's share of the source.
 CAP, SOURCE_CAP = 0.05, 2
+GROWTH = 1.2
 EPSILON = 1e-5
 
 
@@ -24,15 +25,19 @@ class ClassFloor(Part):
 
     The floor is a fraction of the class's share when self-training began, so a class that the
     target lacks is not conjured up. It is capped, so one that was predicted too often may shrink.
+
+    A small class can also run away. Where there is a source to go by, its logit is lowered once it
+    has outgrown both its first share and its share of the source.
     """
 
     floors: Tensor
+    ceilings: Tensor
     shares: Tensor
     bias: Tensor
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        for name in ("floors", "shares", "bias"):
+        for name in ("floors", "ceilings", "shares", "bias"):
             self.register_buffer(name, torch.zeros(len(context.classes)))
         self._seen: list[Tensor] = []
 
@@ -52,6 +57,8 @@ class ClassFloor(Part):
         source = plan.class_pixels.sum(0) / plan.class_pixels.sum() if plan.source else np.ones(1)
         caps = np.minimum(SOURCE_CAP * source, CAP)
         self.floors = self.config.pseudo.floor * self.shares.minimum(counts.new_tensor(caps))
+        ceilings = GROWTH * self.shares.maximum(counts.new_tensor(source))
+        self.ceilings = ceilings.where(self.shares < CAP, 1.0)
 
     def prepare(self, group: Group) -> None:
         group.class_bias = self.bias
@@ -67,8 +74,12 @@ class ClassFloor(Part):
         counts = distributed.all_reduce(torch.stack(self._seen).sum(0))
         self._seen.clear()
         self.shares = self.shares.lerp(counts / counts.sum().clamp(min=1), RATE)
-        shortfall = ((self.floors + EPSILON) / (self.shares + EPSILON)).log().clamp(-1, 1)
-        self.bias = (self.bias + RATE * shortfall).clamp(0, MAX_BIAS)
+        up, down = (
+            RATE * ((bound + EPSILON) / (self.shares + EPSILON)).log().clamp(-1, 1)
+            for bound in (self.floors, self.ceilings)
+        )
+        raised = (self.bias.clamp(min=0) + up).clamp(0, MAX_BIAS)
+        self.bias = raised + (self.bias.clamp(max=0) + down).clamp(-MAX_BIAS, 0)
         return {"pseudo/bias": self.bias}
 
 

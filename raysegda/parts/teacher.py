@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from raysegda.data.images import VOID
 from raysegda.parts.base import Context, Group, Part, Values
 
+WAITING_MOMENTUM = 0.99
+
 
 class Teacher(Part):
     """Follows the student after every step."""
@@ -25,9 +27,13 @@ class Teacher(Part):
         self._averaged: list[Tensor] = [copy for copy, _ in own]
         self._followed: list[Tensor] = [original for _, original in own]
 
-    def begin_phase(self, step: int) -> None:
-        if step == self.config.source_steps:
-            self.network.load_state_dict(self.context.student.state_dict())
+    def while_waiting(self, step: int) -> None:
+        """It starts as an average: any one student has some class far too often or too seldom."""
+        self.follow(min(1 - 1 / (step + 2), WAITING_MOMENTUM))
+        for own, students in zip(
+            self.network.buffers(), self.context.student.buffers(), strict=True
+        ):
+            own.copy_(students)
 
     @torch.no_grad()
     def label(self, group: Group) -> Values:
@@ -48,9 +54,7 @@ class Teacher(Part):
 
     def after_step(self, step: int) -> Values:
         # Until the cap binds, this is the plain mean of all the students so far.
-        self.follow(
-            min(1 - 1 / (step - self.config.source_steps + 2), self.config.teacher.momentum)
-        )
+        self.follow(min(1 - 1 / (step + 2), self.config.teacher.momentum))
         return {}
 
     @torch.no_grad()

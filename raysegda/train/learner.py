@@ -102,11 +102,9 @@ class Learner(nn.Module):
         parts = cast(Iterable[tuple[str, Part]], self.parts.items())
         return [part for name, part in parts if not (early and name in self._waiting)]
 
-    def model(self, done: int | None = None) -> TrainedModel:
-        """The run's result after `done` steps. A teacher that still waits has learned nothing."""
-        waiting = done is not None and 0 < done <= self.config.source_steps
-        teacher = self.config.teacher.is_result and not waiting
-        network = self.context.teacher() if teacher else self.student
+    def model(self) -> TrainedModel:
+        """The run's result."""
+        network = self.context.teacher() if self.config.teacher.is_result else self.student
         return self.context.as_model(network)
 
     def begin_phase(self, step: int) -> tuple[range, SamplePlan]:
@@ -139,6 +137,9 @@ class Learner(nn.Module):
             parameters["lr"] = parameters["factor"] * learning_rate(self.config, step)
         self.scaler.step(self.optimiser)
         self.scaler.update()
+        if step < self.config.source_steps:
+            for name in self._waiting & self.parts.keys():
+                cast(Part, self.parts[name]).while_waiting(step)
         for part in self.each_part(step):
             values |= {k: v / distributed.world_size() for k, v in part.after_step(step).items()}
         return values

@@ -125,7 +125,7 @@ class Loop:
     def _evaluate(self, done: int) -> dict[str, float]:
         if self.writes and self.learner.last_group and hasattr(self.learner.last_group, "pseudo"):
             save_panel(self.run.panels / f"step-{done:09d}.png", self.learner.last_group)
-        model = self.learner.model(done)
+        model = self.learner.model()
         metrics, consistency = label_free_metrics(model, self.learner.context.plan)
         final, on_val = done == self.config.train.steps, []
         if self.val:
