@@ -3,7 +3,9 @@
 from raysegda.config.schema import Architecture
 from raysegda.models.hrda import Hrda
 from raysegda.models.segmenter import Segmenter
+from raysegda.models.stored import StoredModel
 from raysegda.models.tokenised import TokenSegmenter
+from raysegda.models.weights import load_exactly
 
 
 def build_network(
@@ -11,3 +13,9 @@ def build_network(
 ) -> Segmenter:
     kind = TokenSegmenter if architecture.head == "detail" else Segmenter
     return (Hrda if architecture.hrda else kind)(architecture, class_count, pretrained)
+
+
+def load_network(stored: StoredModel, origin: object) -> Segmenter:
+    network = build_network(stored.architecture, len(stored.classes))
+    load_exactly(network, stored.tensors, origin)
+    return network
