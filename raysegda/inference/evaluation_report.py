@@ -15,7 +15,7 @@ from raysegda.data.metrics import BOUNDARY_TOLERANCE, Scores, headline
 from raysegda.inference import score_table
 from raysegda.inference.confusion_plot import confusion_plot
 from raysegda.inference.scoring import ImageScores
-from raysegda.models.trained import TrainedModel
+from raysegda.models.interface import Model
 from raysegda.storage.documents import data_uri
 
 WORST = 8
@@ -24,7 +24,7 @@ WRONG, RIGHT = (213, 50, 30), (235, 235, 235)
 
 
 def evaluation_report(
-    title: str, model: TrainedModel, dataset: Dataset, scores: Scores, images: Sequence[ImageScores]
+    title: str, model: Model, dataset: Dataset, scores: Scores, images: Sequence[ImageScores]
 ) -> str:
     scored = [image for image in images if image.main_iou is not None]
     worst = sorted(scored, key=lambda image: image.main_iou or 0)[:WORST]
@@ -54,7 +54,7 @@ def error_map(label: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return picture
 
 
-def _pictures(model: TrainedModel, dataset: Dataset, row: int) -> dict[str, str]:
+def _pictures(model: Model, dataset: Dataset, row: int) -> dict[str, str]:
     image, label = dataset.image(row), dataset.label(row)
     mask, small = model.segment(image), fit_image(image, BOX)
     size = small.shape[1], small.shape[0]

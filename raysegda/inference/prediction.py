@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
@@ -26,11 +25,9 @@ from raysegda.data.sheets import sheet, tile
 from raysegda.data.sources import SourceFile
 from raysegda.errors import InputError, refuse
 from raysegda.models.allocator import keep_freed_memory
+from raysegda.models.interface import Model
 from raysegda.storage.documents import as_csv
 from raysegda.storage.outputs import Outputs
-
-if TYPE_CHECKING:
-    from raysegda.models.trained import TrainedModel
 
 LEGEND, COLOUR_LEGEND = "legend.csv", "overlays/legend.png"
 AHEAD = 3
@@ -135,7 +132,7 @@ class MaskFolder:
             return False
 
     def write(
-        self, model: "TrainedModel", values: np.ndarray | None, advance: Callable[[int], object]
+        self, model: Model, values: np.ndarray | None, advance: Callable[[int], object]
     ) -> None:
         """A few images are in memory at a time. An unreadable one does not hold up the others.
 

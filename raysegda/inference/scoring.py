@@ -8,10 +8,10 @@ import numpy as np
 from raysegda.data.dataset import Dataset
 from raysegda.data.metrics import Scores, boundary_scores, by_class, scores_from
 from raysegda.inference.held_out import seen_images
-from raysegda.models.trained import TrainedModel
+from raysegda.models.interface import Model
 from raysegda.runs.caveats import weak_classes
 from raysegda.storage.documents import as_csv
-from raysegda.train.evaluation import evaluate
+from raysegda.train.counting import count_pixels, scores_of
 
 BY_CLASS = ("iou", "dice", "precision", "recall", "boundary")
 
@@ -32,7 +32,7 @@ class ImageScores:
 
 
 def score(
-    model: TrainedModel, dataset: Dataset, advance: Callable[[int], object]
+    model: Model, dataset: Dataset, advance: Callable[[int], object]
 ) -> tuple[Scores, list[ImageScores]]:
     classes, names = model.classes, dataset.index["name"].to_pylist()
     images: list[ImageScores] = []
@@ -43,7 +43,8 @@ def score(
         images.append(ImageScores(row, names[row], replace(own, boundary=boundary)))
         advance(1)
 
-    scores, conditions, rest = evaluate(model, dataset, look_at), {}, images
+    matrices = count_pixels(model, dataset, range(len(dataset)), look_at)
+    scores, conditions, rest = scores_of(matrices, model, dataset), {}, images
     for name, condition in scores.conditions.items():
         conditions[name] = _with_boundary(condition, rest[: condition.count])
         rest = rest[condition.count :]

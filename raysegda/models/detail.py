@@ -73,23 +73,29 @@ class DetailHead(Head):
         images = stretch_to_multiple(images, 4)
         height, width = images.shape[-2:]
         context = resize(_pointwise(self.context, hidden), (height // 4, width // 4))
-        rows = height if self.training else 4 * max(BAND_PIXELS // width // 4, HALO)
-        bands = [self._band(images, context, top, rows) for top in range(0, height, rows)]
-        fine = torch.cat(bands, 2) if len(bands) > 1 else bands[0]
+        if self.training or torch.compiler.is_exporting():
+            fine = self._correction(images, context)
+        else:
+            rows = 4 * max(BAND_PIXELS // width // 4, HALO)
+            bands = [self._band(images, context, top, rows) for top in range(0, height, rows)]
+            fine = torch.cat(bands, 2) if len(bands) > 1 else bands[0]
         return Output(fine + resize(coarse, fine.shape[-2:]), features, hidden, coarse)
 
     def _band(self, images: Tensor, context: Tensor, top: int, rows: int) -> Tensor:
         """The correction for these rows. A large frame is taken in bands, to bound the memory."""
         first, last = max(top - HALO, 0), top + rows + HALO
+        fine = self._correction(images[:, :, first:last], context[:, :, first // 4 : last // 4])
+        return fine[:, :, (top - first) // self.stride : (top - first + rows) // self.stride]
+
+    def _correction(self, images: Tensor, context: Tensor) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):
-            pixels = channels_last(images[:, :, first:last])
+            pixels = channels_last(images)
             pixels = local_contrast(recoloured(pixels) if self.training else pixels)
         half = self.down[0](pixels)
-        quarter = self.middle(self.down[1](half) + context[:, :, first // 4 : last // 4])
+        quarter = self.middle(self.down[1](half) + context)
         half = self.up(half + resize(_pointwise(self.lateral, quarter), half.shape[-2:]))
         fine = _pointwise(self.correction, half).float()
-        fine = F.pixel_shuffle(fine, 2) if self.stride == 1 else fine
-        return fine[:, :, (top - first) // self.stride : (top - first + rows) // self.stride]
+        return F.pixel_shuffle(fine, 2) if self.stride == 1 else fine
 
     def loss(self, output: Output, labels: Tensor, weights: Tensor, criterion: Criterion) -> Tensor:
         """At the logits' own resolution. The tokens must be right without the pixels too."""

@@ -13,7 +13,8 @@ AVX2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
 
 
 def resize(maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Tensor:
-    if tuple(maps.shape[-2:]) == tuple(size):
+    # An exported graph also serves sizes that differ where the example's happen to be equal.
+    if not torch.compiler.is_exporting() and tuple(maps.shape[-2:]) == tuple(size):
         return maps
     return F.interpolate(maps, tuple(size), mode="bilinear", align_corners=align_corners)
 
@@ -38,7 +39,7 @@ def dilated_depthwise(maps: Tensor, weight: Tensor, dilation: int) -> Tensor:
     side, pixels that were d apart are neighbours. A block of zeros keeps the rows apart.
     """
     count, channels, height, width = maps.shape
-    if maps.device.type != "cpu":
+    if maps.device.type != "cpu" or torch.compiler.is_exporting():
         return F.conv2d(maps, weight, None, 1, dilation, dilation, channels)
     padding = 0, 0, 0, -width % dilation + dilation, 0, -height % dilation
     padded = F.pad(maps.permute(0, 2, 3, 1), padding).contiguous()
@@ -54,7 +55,9 @@ def blocks(module: nn.Module) -> Iterator[nn.Module]:
     for child in module.children():
         inner = list(blocks(child))
         listed = isinstance(module, nn.Sequential | nn.ModuleList)
-        is_unit = type(child).__name__.endswith(("Block", "Bottleneck", "Residual"))
+        kind = type(child)
+        is_unit = kind.__name__.endswith(("Block", "Bottleneck", "Residual"))
+        is_unit |= kind.__module__.startswith("transformers.") and kind.__name__.endswith("Layer")
         yield from inner or ([child] if listed and is_unit else [])
 
 

@@ -16,14 +16,13 @@ from raysegda.data.images import Box, fit_image, fitted_size
 from raysegda.errors import InputError
 from raysegda.models.confidence import upsampled_confidence
 from raysegda.models.layers import as_images, resize
-from raysegda.models.networks import build_network
+from raysegda.models.networks import load_network
 from raysegda.models.precision import autocast, compute_dtype
 from raysegda.models.released import read_released
 from raysegda.models.segmenter import Segmenter
 from raysegda.models.stored import StoredModel, model_file, read_own
 from raysegda.models.tuning import plain_weights
 from raysegda.models.upsampling import upsampled_argmax
-from raysegda.models.weights import load_exactly
 from raysegda.models.windows import average, cut, sliding
 
 MIN_SIDE = 32
@@ -64,8 +63,7 @@ class TrainedModel:
     def load(cls, path: Path, inference: Inference | None = None) -> "TrainedModel":
         """On the GPU if there is one."""
         stored = read_model(path)
-        network = build_network(stored.architecture, len(stored.classes)).eval()
-        load_exactly(network, stored.tensors, path)
+        network = load_network(stored, path).eval()
         place(network, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
         use = stored.classes, stored.frame_size, stored.window, stored.unscored, stored.precision
         return cls(

@@ -61,7 +61,7 @@ class TimmEncoder(Encoder):
         # Swin and its kin give N×H×W×C, and need whole patches.
         self.windowed = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
         self.size_step = 32 if self.windowed else _size_step(self.network)
-        _subsample_first(self.network)
+        subsample_first(self.network)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         features = self.network(stretch_to_multiple(images, self.size_step))[-STAGES:]
@@ -88,7 +88,7 @@ def _size_step(network: nn.Module) -> int:
         network.train()
 
 
-def _subsample_first(network: nn.Module) -> None:
+def subsample_first(network: nn.Module) -> None:
     """In channels-last, torch's CPU gradient of a narrow, strided 1×1 convolution corrupts memory.
 
     Dropping the pixels that it skips, and then not striding, gives the same result.
