@@ -1,4 +1,4 @@
-"""The table of methods in docs/results.md: each method at `laptop` size, over several seeds.
+"""The table of methods in docs/results.md: each method on a ResNet-18, over several seeds.
 
     OMP_WAIT_POLICY=PASSIVE python benchmarks/methods.py SOURCE TARGET VAL OUT [--methods ...]
 
@@ -34,6 +34,7 @@ METHODS = {
 def score(method: str, seed: int, options: argparse.Namespace) -> float:
     words = [word.format(out=options.out, seed=seed) for word in METHODS[method].split()]
     settings = {f"data.{role}": getattr(options, role) for role in ("source", "target", "val")}
+    settings |= {} if "laptop-dinov2" in words else {"model.encoder": "resnet18.a1_in1k"}
     settings |= parse_overrides(word for word in words if "=" in word) | {"seed": seed}
     config = load_config([word for word in words if "=" not in word], settings)
     run = RunDirectory(options.out / f"{method}-{seed}")
