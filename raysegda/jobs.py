@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from raysegda.config.loading import PRESETS, with_bases
+from raysegda.config.loading import PRESETS, parse_overrides, with_bases
 from raysegda.errors import InputError
 from raysegda.storage.files import DETACHED, MLFLOW_SCHEMES
 from raysegda.storage.paths import locate
@@ -18,6 +18,7 @@ from raysegda.sweep.file import bases_of_rows, packaged
 
 FILE_KEYS = (
     "data.source",
+    "data.labelled",
     "data.target",
     "data.val",
     "data.root",
@@ -50,8 +51,11 @@ def submit(
 ) -> str:
     """Send the YAML files along, and return the job's id. `options` begin with --out DIR."""
     pairs = (override.partition("=") for override in overrides)
-    for location in [options[1], *(value for key, _, value in pairs if key in FILE_KEYS)]:
-        _check_location(location)
+    _check_location(options[1])
+    for key, _, text in (pair for pair in pairs if pair[0] in FILE_KEYS):
+        listed = parse_overrides([f"{key}={text}"])[key]
+        for location in listed if isinstance(listed, list) else [text]:
+            _check_location(str(location))
     variables = {name: os.environ[name] for name in FORWARDED if os.environ.get(name)}
     for name, value in variables.items():
         if re.search(r"://[^/]*@", value):

@@ -26,6 +26,16 @@ HRDA_MARGINS = [30 / 1024, 240 / 1024, 30 / 2048, 30 / 2048]
 
 
 @dataclass(frozen=True)
+class SourceRecipe:
+    """How DT-ST's authors train their source model."""
+
+    crop: Box = (1280, 704)
+    batch: int = 4
+    scale: tuple[float, float] = (1.0, 1.0)
+    greyscale: float = 0.1
+
+
+@dataclass(frozen=True)
 class Benchmark:
     """Datasets are relative to data.root. HRDA doubles the two frame sizes."""
 
@@ -39,6 +49,7 @@ class Benchmark:
     strong_crop: Box
     strong_scale: tuple[float, float] = (0.75, 1.25)
     pasted: tuple[str, ...] = ("fence", "train", *PASTED)
+    source_recipe: SourceRecipe = SourceRecipe()
     unscored: tuple[str, ...] = ()
     margins: bool = True
     hrda_margins: bool = False
@@ -72,6 +83,7 @@ BENCHMARKS = {
         strong_crop=(960, 480),
         strong_scale=(0.75, 1.75),
         pasted=("wall", *PASTED),
+        source_recipe=SourceRecipe((960, 512), 8, (0.75, 1.25)),
         unscored=NOT_IN_SYNTHIA,
     ),
     "cityscapes-darkzurich": _DARK_ZURICH,

@@ -22,6 +22,8 @@ OPERATIONAL_KEYS = (
     "train.evaluate_every",
     "train.log_every",
 )
+# Keys that act only through the `auto` values that they settle.
+SETTLING_KEYS = ("plan.minutes", "source.recipe")
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,8 @@ class Experiment:
         """Files count by their content, so they may move."""
         contents = {key: f"content {value[:16]}" for key, value in self.fingerprints.items()}
         settings = as_settings(self.config) | contents
-        del settings["plan.minutes"]  # It acts only through the values that it settles.
-        return {key: value for key, value in settings.items() if key not in OPERATIONAL_KEYS}
+        left_out = (*OPERATIONAL_KEYS, *SETTLING_KEYS)
+        return {key: value for key, value in settings.items() if key not in left_out}
 
 
 def refuse_differences(directory: Path, saved: Mapping[str, Any], new: Mapping[str, Any]) -> None:

@@ -122,7 +122,8 @@ def parse_overrides(arguments: Iterable[str]) -> Settings:
         key, equals, text = argument.partition("=")
         if not equals:
             raise InputError(f"{argument} is not an override. Write key=value.")
-        verbatim = key in text_keys and text not in ("", "null")
+        one_source = key == "data.source" and not text.startswith("[")
+        verbatim = (key in text_keys or one_source) and text not in ("", "null")
         overrides[key] = text if verbatim else _parse(text, argument, key)
     return overrides
 

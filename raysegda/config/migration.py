@@ -11,7 +11,9 @@ ADDED: dict[str, dict[str, Any]] = {
     "loss": {"dice": 0.0, "balance": 0.0},
     "teacher": {"start": 0.0},
     "mix": {"token_dropout": 0.0},
-    "pseudo": {"floor": 0.0},
+    "pseudo": {"floor": 0.0, "negative_threshold": None},
+    "source": {"scale": [1.0, 1.0], "greyscale": 0.0},
+    "prn": {"revision": 1},
 }
 
 

@@ -58,16 +58,19 @@ def _plain_mean_steps(config: Config) -> int:
 
 
 TEACHER = {"teacher.enabled": True}
-SOURCE = {"source.enabled": True}
+SOURCE = {"supervised": True}
 # What changes the encoder's input or weights cannot act on tokens that were computed once.
 LEARNING_ENCODER = {"model.frozen_encoder": False}
+SHOWN_AS = {"supervised": "source.enabled", "model.frozen_encoder": "model.tune"}
 
 # In the order in which they act.
 PARTS = (
     Declaration(
         SOURCE,
-        "data.source_size data.source_images data.max_class_share data.oversample loss.balance",
+        "data.source_images data.max_class_share data.oversample loss.balance source.scale",
     ),
+    Declaration({"source.enabled": True}, "data.source_size data.source_weights"),
+    Declaration({"data.labelled": True}, "data.labelled_share"),
     Declaration({"rare_class.enabled": True}, "rare_class.", needs=("source",)),
     Declaration({"model.head": "deeplabv2"}, "model.dilations"),
     Declaration({"model.head": "detail"}, "model.token_size model.detail_stride"),
@@ -76,6 +79,10 @@ PARTS = (
         LEARNING_ENCODER | {"source.strong_colour": True},
         *("", "source_colour", "source_colour:SourceColour"),
         needs=("source",),
+    ),
+    Declaration(
+        SOURCE | LEARNING_ENCODER | {"source.greyscale": True},
+        *("", "greyscale", "greyscale:Greyscale"),
     ),
     Declaration(
         LEARNING_ENCODER | {"fourier.enabled": True},
@@ -117,7 +124,7 @@ PARTS = (
     Declaration(TEACHER | {"pseudo.rule": "adaptive"}, "", "pseudo", "adaptive:AdaptiveThreshold"),
     Declaration(
         {"prn.enabled": True},
-        *("prn.band", "prn", "prn:Prn"),
+        *("prn.band prn.revision", "prn", "prn:Prn"),
         needs=("teacher", "source"),
         idle=dict.fromkeys(
             ["prn.source_weight", "prn.target_weight", "prn.threshold"], lambda c: 0
@@ -150,7 +157,7 @@ PARTS = (
     ),
     Declaration(
         {"pseudo.negative_weight": True},
-        *("", "negative", "adaptive:NegativeLabels"),
+        *("pseudo.negative_threshold", "negative", "adaptive:NegativeLabels"),
         needs=("teacher",),
     ),
     Declaration(
@@ -210,7 +217,7 @@ def why_unused(config: Config, key: str) -> str | None:
         if obstacle is None or key in switches[: switches.index(obstacle) + 1]:
             return None
         obstacles.append(obstacle)
-    obstacles = ["model.tune" if key in LEARNING_ENCODER else key for key in obstacles]
+    obstacles = [SHOWN_AS.get(key, key) for key in obstacles]
     return (
         f"{obstacles[0]} is {str(attrgetter(obstacles[0])(config)).lower()}" if obstacles else None
     )

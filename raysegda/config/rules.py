@@ -1,9 +1,13 @@
 """How settings depend on one another."""
 
+from operator import attrgetter
+
 from raysegda.config.parts import needs, uses_target
 from raysegda.config.schema import Config
 from raysegda.config.types import AUTO
 from raysegda.errors import refuse
+
+RANGES = ("prn.band", "strong_view.scale", "source.scale")
 
 
 def check_combination(config: Config) -> None:
@@ -14,19 +18,24 @@ def check_combination(config: Config) -> None:
         *needs(config, "teacher"),
         *["model.renormalise"] * (config.model.renormalise is True),
         *["teacher.is_result"] * config.teacher.is_result,
-        *["source.enabled=false"] * (not source),
+        *["source.enabled=false"] * (not config.supervised),
     ]
     needs_source = [*needs(config, "source"), *["mic.images=both"] * (config.mic.images == "both")]
     model = config.model
     keeps_distance = config.feature_distance.weight and not model.frozen_encoder
+    ranges = {key: attrgetter(key)(config) for key in RANGES}
     rules = [
         (
-            source and not (data.source or located),
+            source and not (data.source or data.labelled or located),
             f"data.source is not set. Add {remedy.format('data.source')}.",
         ),
         (
             uses_target(config) and not (data.target or located),
             f"data.target is not set. Add {remedy.format('data.target')}.",
+        ),
+        (
+            data.source_weights is not None and len(data.source_weights) != len(data.sources),
+            "data.source_weights must have one weight for each dataset in data.source.",
         ),
         (data.root and not data.benchmark, "data.root needs a benchmark preset. Add one."),
         (
@@ -39,7 +48,7 @@ def check_combination(config: Config) -> None:
         ),
         *(
             (
-                not source,
+                not config.supervised,
                 f"{key} needs source data. Turn it off, or set source.enabled=true.",
             )
             for key in needs_source
@@ -85,14 +94,16 @@ def check_combination(config: Config) -> None:
             "model.head=mlp and model.tune=all.",
         ),
         (
-            not source and config.source_steps,
+            not config.supervised and config.source_steps,
             "Without a source there is nothing to learn before teacher.start. Set it to 0.",
         ),
-        (config.prn.band[0] > config.prn.band[1], "prn.band must be [low, high]."),
+        *(
+            (pair != AUTO and pair[0] > pair[1], f"{key} must be [low, high].")
+            for key, pair in ranges.items()
+        ),
         (
-            config.strong_view.scale != AUTO
-            and config.strong_view.scale[0] > config.strong_view.scale[1],
-            "strong_view.scale must be [low, high].",
+            model.frozen_encoder and config.source.scale not in (AUTO, (1, 1)),
+            "source.scale cannot act on a frozen encoder. Leave it out, or set model.tune=late.",
         ),
     ]
     refuse("These settings do not work together:", [text for broken, text in rules if broken])

@@ -8,6 +8,7 @@ from raysegda.config.types import (
     AUTO,
     Auto,
     Count,
+    Locations,
     Positive,
     PositiveRange,
     Precision,
@@ -35,8 +36,11 @@ class PlanSettings(Section):
 
 
 class DataSettings(Section):
-    source: str | None = None
+    source: Locations | None = None
+    source_weights: list[Positive] | None = None
     target: str | None = None
+    labelled: str | None = None
+    labelled_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
     val: str | None = None
     unscored: Auto[list[str]] = AUTO
     benchmark: BenchmarkName | None = None
@@ -51,9 +55,24 @@ class DataSettings(Section):
     max_class_share: Auto[Share] = AUTO
     oversample: Auto[Share] = AUTO
 
+    @property
+    def sources(self) -> dict[str, str]:
+        """By key: data.source, then data.source.2 and so on."""
+        listed = [self.source] if isinstance(self.source, str) else self.source or []
+        return {f"data.source.{n}".removesuffix(".1"): path for n, path in enumerate(listed, 1)}
+
+    @property
+    def locations(self) -> dict[str, str]:
+        """Of every dataset that is set, by key."""
+        others = {f"data.{role}": getattr(self, role) for role in ("labelled", "target", "val")}
+        return self.sources | {key: path for key, path in others.items() if path}
+
 
 class SourceSettings(Section):
     enabled: bool = True
+    recipe: Literal["daformer", "dtst"] = "daformer"
+    scale: Auto[PositiveRange] = AUTO
+    greyscale: Auto[Share] = AUTO
     strong_colour: bool = False
 
 
@@ -142,6 +161,7 @@ class PseudoSettings(Section):
     threshold: Share = 0.968
     floor: Auto[Share] = AUTO
     negative_weight: Weight = 0.0
+    negative_threshold: Auto[Share | None] = AUTO
     score_momentum: Share = 0.9
     ignore_margins: bool = False
     margins: Auto[Annotated[list[Share], Field(min_length=4, max_length=4)]] = AUTO
@@ -178,6 +198,7 @@ class PrnSettings(Section):
     target_weight: Weight = 1.0
     threshold: Share = 0.968
     band: ShareRange = (0.05, 0.2)
+    revision: Auto[Literal[1, 2]] = AUTO
 
 
 class ContrastSettings(Section):
@@ -237,6 +258,11 @@ class Config(Section):
     tcr: TcrSettings = TcrSettings()
     # Each has `class: module:Name`, and that class's own settings.
     parts: list[dict[str, Any]] = Field(default_factory=list)
+
+    @property
+    def supervised(self) -> bool:
+        """Whether a step has labelled crops: the source's, or those of data.labelled."""
+        return self.source.enabled or bool(self.data.labelled)
 
     @property
     def warmup_steps(self) -> int:

@@ -1,13 +1,14 @@
 """The building blocks of the settings."""
 
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapSerializer, WrapValidator
 
 T = TypeVar("T")
 
-MAX_SIDE = 16384
+MAX_SIDE, MAX_SOURCES = 16384, 256
 AUTO: Any = "auto"
 
 
@@ -21,6 +22,14 @@ def _pass_auto(value: Any, handler: Callable[[Any], Any]) -> Any:
 
 def _as_pair(value: Any) -> Any:
     return tuple(value) if isinstance(value, list | tuple) else (value, value)
+
+
+def _as_locations(value: Any) -> Any:
+    listed = value if isinstance(value, list | tuple) else [value]
+    listed = [str(one) if isinstance(one, PurePath) else one for one in listed]
+    if not (0 < len(listed) <= MAX_SOURCES and all(isinstance(one, str) for one in listed)):
+        raise ValueError(f"must be a path, or a list of 1 to {MAX_SOURCES} paths")
+    return listed[0] if len(listed) == 1 else listed
 
 
 # Typed as T because runs.resolve replaces every "auto" before anything reads it.
@@ -37,3 +46,4 @@ Size = Annotated[tuple[Side, Side], BeforeValidator(_as_pair)]
 # [low, high] of a uniform draw, or one number.
 ShareRange = Annotated[tuple[Share, Share], BeforeValidator(_as_pair)]
 PositiveRange = Annotated[tuple[Positive, Positive], BeforeValidator(_as_pair)]
+Locations = Annotated[str | list[str], BeforeValidator(_as_locations)]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+import cv2
 import numpy as np
 
 from raysegda.config.parts import uses_target
@@ -11,9 +12,10 @@ from raysegda.config.schema import Config
 from raysegda.data.crops import Window
 from raysegda.data.dataset import Dataset
 from raysegda.data.frames import Frames
-from raysegda.data.images import VOID, Box
+from raysegda.data.images import VOID, Box, resize_mask
+from raysegda.data.labelled import MAX_SPARSE_WEIGHT, LabelledFrames, LabelledSet
 from raysegda.data.masks import value_counts
-from raysegda.data.sampling import EvenClassSampler, RareClassSampler, training_rows
+from raysegda.data.sampling import training_rows
 from raysegda.data.seeding import generator
 from raysegda.data.tokens import cell_size
 from raysegda.data.training_frames import TrainingFrames
@@ -26,8 +28,8 @@ PADDING, MARGIN, INNER = 0, 1, 2
 # Of the pixels of one class in one frame, crops are centred on at most this many.
 MAX_CENTRES = 512
 
-# Arrays whose first axis is the sample: source, source_label, source_pick, target, target_region
-# and target_pick. A pick is a crop's row, top, left and flip.
+# Arrays whose first axis is the sample: source, source_label, source_weight, source_pick, target,
+# target_region and target_pick. A pick is a crop's row, top, left and flip.
 Batch = dict[str, np.ndarray]
 
 
@@ -48,27 +50,34 @@ class SamplePlan:
         self.classes = tuple(classes) if classes else None
         self.target_weights = None if target_weights is None else np.asarray(target_weights)
         data, self._draws_target = config.data, uses_target(config)
-        self.source = self._frames("source", data.source_size, data.source_images)
-        self.target = self._frames("target", data.target_size, data.target_images)
+        self.source = self._labelled()
+        self.target = self._frames("data.target", data.target_size, data.target_images)
         self._centres = lru_cache(4096)(self._find_centres)
         if self.source:
-            self.class_pixels = self.source.dataset.class_pixels_per_image()[self.source.rows]
-            self._even = EvenClassSampler(self.class_pixels)
-            rare = config.rare_class
-            self._rare = RareClassSampler(self.class_pixels, rare) if rare.enabled else None
+            self.class_pixels = self.source.class_pixels()
 
     def dataset(self, role: str) -> Dataset | None:
-        location = getattr(self.config.data, role)
-        fingerprint = self.fingerprints.get(f"data.{role}")
+        key = f"data.{role}"
+        location, fingerprint = self.config.data.locations.get(key), self.fingerprints.get(key)
         return (
             Dataset(location, fingerprint=fingerprint, classes=self.classes) if location else None
         )
 
-    def _frames(self, role: str, box: Box | None, count: int | None) -> TrainingFrames | None:
-        if (dataset := self.dataset(role)) is None:
+    def _frames(self, key: str, box: Box | None, count: int | None) -> TrainingFrames | None:
+        if (dataset := self.dataset(key.removeprefix("data."))) is None:
             return None
-        rows = training_rows(dataset, count, by_class=role == "source")
+        rows = training_rows(dataset, count, by_class=key != "data.target")
         return TrainingFrames(dataset, box, rows, mapped=self.config.model.frozen_encoder)
+
+    def _labelled(self) -> LabelledFrames | None:
+        data = self.config.data
+        boxes = dict.fromkeys(data.sources, data.source_size) | {"data.labelled": data.target_size}
+        members = [
+            LabelledSet(self.config, frames, is_target=key == "data.labelled")
+            for key, box in boxes.items()
+            if (frames := self._frames(key, box, data.source_images))
+        ]
+        return LabelledFrames(self.config, members) if members else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A reader process opens the datasets once, however many blocks it is sent."""
@@ -87,36 +96,62 @@ class SamplePlan:
         sample: Batch = {}
         seed = self.config.seed
         if self.source:
-            sample |= self._source(self.source, generator(seed, step, slot, "source"))
+            number = self._member(self.source, step, slot)
+            sample |= self._source(self.source, number, generator(seed, step, slot, "source"))
         if self.target and self._draws_target:
             sample |= self._target(self.target, generator(seed, step, slot, "target"))
         return sample
 
-    def _source(self, frames: Frames, rng: np.random.Generator) -> Batch:
-        data, row, wanted = self.config.data, int(rng.integers(len(frames))), None
+    def _member(self, labelled: LabelledFrames, step: int, slot: int) -> int:
+        """Systematic sampling: every group has each set as near to its share as can be."""
+        if len(labelled.members) == 1:
+            return 0
+        size = self.config.data.batch
+        offset = generator(self.config.seed, step, slot // size, "sets").random()
+        return labelled.member_at((slot % size + offset) / size)
+
+    def _source(self, labelled: LabelledFrames, number: int, rng: np.random.Generator) -> Batch:
+        data, member, start = self.config.data, labelled.members[number], labelled.starts[number]
+        row, wanted = int(rng.integers(len(member.frames))), None
         centred = bool(data.oversample) and rng.random() < data.oversample
-        if sampler := self._even if centred else self._rare:
+        if sampler := member.even if centred else member.rare:
             row, wanted = sampler.draw(rng)
-        flip = rng.random() < 0.5
-        label = frames.label(row)
-        window = None if centred else self._drawn_window(label, wanted, rng)
+        flip, size = rng.random() < 0.5, self._source_size(rng)
+        label = labelled.label(start + row)
+        window = None if centred else self._drawn_window(label, size, wanted, rng)
+        if member.is_target and window and (window.view(label) == VOID).all():
+            window, (row, wanted) = None, member.even.draw(rng)
+            label = labelled.label(start + row)
         if window is None:
-            centres = self._centres(row, wanted)
-            window = Window.around(label, data.crop, centres[rng.integers(len(centres))], rng)
+            centres = self._centres(start + row, wanted)
+            window = Window.around(label, size, centres[rng.integers(len(centres))], rng)
         window = self._aligned(window, label)
+        image = window.cut(labelled.image(start + row), flip, PAD_COLOUR)
+        label, weight = window.cut(label, flip, VOID), 1.0
+        if size != data.crop:
+            image, label = cv2.resize(image, data.crop), resize_mask(label, data.crop)
+        if member.is_target:
+            weight = min(label.size / max(np.count_nonzero(label != VOID), 1), MAX_SPARSE_WEIGHT)
         return {
-            "source": window.cut(frames.image(row), flip, PAD_COLOUR),
-            "source_label": window.cut(label, flip, VOID),
-            "source_pick": np.array([row, window.top, window.left, flip]),
+            "source": image,
+            "source_label": label,
+            "source_weight": np.array(weight, np.float32),
+            "source_pick": np.array([start + row, window.top, window.left, flip]),
         }
 
+    def _source_size(self, rng: np.random.Generator) -> Box:
+        """Of the window that becomes a crop."""
+        (low, high), (width, height) = self.config.source.scale, self.config.data.crop
+        scale = low if low == high else rng.uniform(low, high)
+        return max(round(width / scale), 1), max(round(height / scale), 1)
+
     def _drawn_window(
-        self, label: np.ndarray, wanted: int | None, rng: np.random.Generator
+        self, label: np.ndarray, size: Box, wanted: int | None, rng: np.random.Generator
     ) -> Window | None:
         """Redraws look at the label alone. None if `wanted` is too small to be hit by chance."""
         rare = self.config.rare_class
         for _ in range(1 + CROP_REDRAWS):
-            window = self._varied_window(label, rng)
+            window = self._varied_window(label, size, rng)
             shown = wanted is None or np.count_nonzero(window.view(label) == wanted)
             if wanted is None or shown > rare.min_crop_pixels:
                 return window
@@ -137,10 +172,10 @@ class SamplePlan:
             window.on_grid(frame, cell_size(model.token_size)) if model.frozen_encoder else window
         )
 
-    def _varied_window(self, label: np.ndarray, rng: np.random.Generator) -> Window:
+    def _varied_window(self, label: np.ndarray, size: Box, rng: np.random.Generator) -> Window:
         limit = self.config.data.max_class_share
         for _ in range(1 + CROP_REDRAWS):
-            window = Window.draw(label, self.config.data.crop, rng)
+            window = Window.draw(label, size, rng)
             if limit == 1:
                 break
             counts = value_counts(window.view(label))[:VOID]

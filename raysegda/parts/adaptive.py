@@ -62,7 +62,9 @@ class NegativeLabels(Part):
             return {}
         # The teacher never saw the pasted pixels, so it says nothing against their classes.
         judged = (group.usable & ~group.pasted)[:, None]
-        unlikely = (group.probabilities <= 1 / len(self.context.classes)) & judged
+        threshold = self.config.pseudo.negative_threshold
+        threshold = 1 / len(self.context.classes) if threshold is None else threshold
+        unlikely = (group.probabilities <= threshold) & judged
         corners = self.config.model.align_corners
         logits = resize(output.logits.contiguous(), view.labels.shape[-2:], corners)
         mean = (F.softplus(logits) * unlikely).sum() / unlikely.sum().clamp(min=1)

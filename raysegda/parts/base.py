@@ -94,6 +94,10 @@ class View:
     # A frozen encoder's, N×C×h×w. Without them it runs on `images`, which is far slower.
     tokens: Tensor | None = None
 
+    def reordered(self, order: Tensor) -> "View":
+        tokens = None if self.tokens is None else self.tokens[order]
+        return View(self.name, self.images[order], self.labels[order], self.weights[order], tokens)
+
 
 @dataclass
 class Group:

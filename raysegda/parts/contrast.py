@@ -31,7 +31,7 @@ def sample_pixels(
     counts = histogram(kind, 2 * pairs + 2)
     right_count, wrong_count = counts.view(-1, 2).unbind(1)
     eligible = right_count + wrong_count > MIN_PAIR_SHARE * labels[0].numel()
-    eligible[-1] = False
+    eligible &= torch.arange(pairs + 1, device=labels.device) < pairs  # The last pair is void.
     quota = (budget // eligible.sum().clamp(min=1)).clamp(1, MAX_PER_PAIR) * eligible
     wrong_quota = torch.minimum(wrong_count, torch.maximum(quota // 2, quota - right_count))
     quotas = torch.stack([quota - wrong_quota, wrong_quota], 1).flatten()
@@ -79,12 +79,14 @@ class PixelContrast(Part):
                 features.float(), labels.flatten()[index], real, settings.temperature
             )
         # L_con is the mean over the passes.
-        passes = self.config.source.enabled + self.config.teacher.enabled
+        passes = self.config.supervised + self.config.teacher.enabled
         return {f"contrast_{view.name}": settings.weight * loss / passes}
 
     def _target_labels(self, group: Group, view: View) -> Tensor:
-        if self.config.contrast.refined:
-            return (
-                view.labels if group.noisy is None else view.labels.masked_fill(group.noisy, VOID)
-            )
-        return torch.where(group.pasted, view.labels, group.teacher_labels)
+        if not self.config.contrast.refined:
+            return torch.where(group.pasted, view.labels, group.teacher_labels)
+        if group.noisy is None:
+            return view.labels
+        # What was pasted over a noisy pixel has a true label.
+        doubted = group.noisy if self.config.prn.revision == 1 else group.noisy & ~group.pasted
+        return view.labels.masked_fill(doubted, VOID)

@@ -52,10 +52,12 @@ class Prn(Part):
         if not warming_up:
             self._relabel(group, refined, noise)
 
-        # Eq. 12's labels are PRN's own. τ2 picks among them until the mask can.
+        # Eq. 12's labels are PRN's own. τ2 picks among them, and after warm-up the mask too.
         confidence, own_labels = most_likely(refined)
-        by_threshold = warming_up or not self.settings.noise_mask
-        trusted = confidence > self.settings.threshold if by_threshold else noise[:, 0] <= 0
+        trusted = confidence > self.settings.threshold
+        if self.settings.noise_mask and not warming_up:
+            clean = noise[:, 0] <= 0
+            trusted = clean if self.settings.revision == 1 else trusted & clean
         trusted &= nearest(group.target_region != PADDING, trusted.shape[-2:])
 
         source_losses = self._denoising_losses(
@@ -112,4 +114,8 @@ class Prn(Part):
     def mix(self, group: Group, view: View) -> View:
         if group.noisy is None or not self.settings.replace_noisy:
             return view
-        return paste(group, view, group.source, group.noisy)
+        donors = group.source
+        if self.settings.revision > 1:  # Not ClassMix's own, which would paste more of one image.
+            drawn = group.rng("prn donors").integers(len(view.images), size=len(view.images))
+            donors = donors.reordered(on_device(drawn, view.images).long())
+        return paste(group, view, donors, group.noisy)

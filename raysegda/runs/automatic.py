@@ -38,6 +38,7 @@ UNPLANNED: Settings = flatten({k: v for k, v in ADDED.items() if k != "model"}) 
     "mix.classmix": True,
     "mix.jitter": 0.8,
     "mix.blur": 0.5,
+    "prn.revision": 2,
 }
 # Each optimiser's published rate, and the length of run that it was chosen for.
 PAPER_RATES = {"adamw": (6e-5, 40_000), "sgd": (2.5e-4, 20_000)}
@@ -57,6 +58,9 @@ def resolve_automatic(
     config: Config, datasets: dict[str, Dataset], start: "StoredModel | None"
 ) -> Config:
     """`start` is model.init. Each stage may read the ones before it."""
+    # The first labelled dataset stands for them all.
+    first = datasets.get("data.source") or datasets.get("data.labelled")
+    datasets = datasets | ({"data.source": first} if first else {})
     # DT-ST freezes ImageNet's statistics. Freezing a source's would fix the shift in place.
     source_statistics = start and not start.frozen_norm and start.architecture.tune != "none"
     renormalise = bool(source_statistics) and not config.source.enabled
@@ -64,6 +68,7 @@ def resolve_automatic(
     config = _filled(config, _model(start.architecture) if start else {})
     config = _planned(config, datasets, start)
     config = _filled(config, planning.surveyed_images(config, datasets.get("data.target")))
+    config = _filled(config, _dtst_values(config))
     config = _filled(config, _model(DAFORMER) | UNPLANNED)
     if AUTO in (config.model.mean, config.model.std):
         # Imported late, so that a finished run returns without loading torch.
@@ -84,13 +89,37 @@ def _planned(config: Config, datasets: dict[str, Dataset], start: "StoredModel |
         config = _filled(config, {"model.head": "detail"})
         # A run that has begun keeps its plan, whatever the machine.
         if any(as_settings(config)[key] == AUTO for key in planning.TOKEN_KEYS):
-            config = _filled(config, planning.plan_tokens(config, datasets, start))
+            planned = planning.plan_tokens(config, datasets, start)
+            config = _filled(config, planned | _shared_count(config, planned, datasets))
         classes = start.classes if start else datasets["data.source"].manifest.classes
         return _filled(config, planning.plan_head(config, len(classes)))
     if config.plan.minutes is None:
         return config
     config = _filled(config, planning.SMALL_CNN)
     return _filled(config, _frames(config, datasets, planning.small_frame(config)))
+
+
+def _shared_count(config: Config, planned: Settings, datasets: dict[str, Dataset]) -> Settings:
+    """Several sources share the frames that the budget has for one."""
+    sources = len(config.data.sources)
+    if sources < 2 or "data.source_images" not in planned:
+        return {}
+    shared = planned["data.source_images"] or len(datasets["data.source"]) * sources
+    return {"data.source_images": max(shared // sources, planning.MIN_IMAGES)}
+
+
+def _dtst_values(config: Config) -> Settings:
+    """As in its authors' code."""
+    benchmark, values = BENCHMARKS.get(str(config.data.benchmark)), Settings()
+    if benchmark and benchmark.unscored:  # Their network has no outputs for those.
+        outputs = len(benchmarks.CITYSCAPES_CLASSES) - len(benchmark.unscored)
+        values["pseudo.negative_threshold"] = 1 / outputs
+    if config.source.recipe != "dtst" or config.model.frozen_encoder:
+        return values
+    recipe = benchmark.source_recipe if benchmark else benchmarks.SourceRecipe()
+    values |= {"data.crop": recipe.crop, "data.batch": recipe.batch}
+    values |= {"source.scale": recipe.scale, "source.greyscale": recipe.greyscale}
+    return values | ({"data.target_size": benchmark.whole_size} if benchmark else {})
 
 
 def _model(architecture: Architecture) -> Settings:

@@ -83,14 +83,15 @@ class Budget:
         """Of the clock, for a frozen encoder's pass over the frames that the run trains on."""
         data, model, seconds = config.data, config.model, 0.0
         for location, box, count in (
-            (data.source, data.source_size, data.source_images),
+            *((source, data.source_size, data.source_images) for source in data.sources.values()),
+            (data.labelled, data.target_size, data.source_images),
             (data.target, data.target_size, data.target_images),
         ):
             if location and model.frozen_encoder:
                 dataset = Dataset(location)
                 pixels = math.prod(fitted_size(*typical_size(dataset), box))
                 each = frame_seconds(model.encoder, pixels, model.token_size)
-                seconds += (count or len(dataset)) * each
+                seconds += min(count or len(dataset), len(dataset)) * each
         return seconds / self.encoder_speed
 
     def step_seconds(self, config: Config, class_count: int) -> float:

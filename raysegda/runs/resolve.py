@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from raysegda.config.benchmarks import BENCHMARKS
-from raysegda.config.experiment import OPERATIONAL_KEYS, Experiment
+from raysegda.config.experiment import OPERATIONAL_KEYS, SETTLING_KEYS, Experiment
 from raysegda.config.loading import Settings, as_settings, build
 from raysegda.config.parts import uses_target
 from raysegda.config.rules import check_combination
@@ -33,8 +33,11 @@ def resolve(config: Config, earlier: Experiment | None = None) -> Experiment:
         config, automatic = _continuing(config, earlier), earlier.automatic
     check_combination(config)
     datasets = open_datasets(config)
-    files: Settings = dict.fromkeys(["data.source", "data.target", "data.val"])
-    files |= {key: dataset.location for key, dataset in datasets.items()}
+    sources = [dataset for key, dataset in datasets.items() if key.startswith("data.source")]
+    files: Settings = {"data.source": [source.location for source in sources] or None}
+    files |= {} if sources else {"data.source_weights": None}
+    for key in ("data.labelled", "data.target", "data.val"):
+        files[key] = datasets[key].location if key in datasets else None
     fingerprints = {key: dataset.manifest.fingerprint for key, dataset in datasets.items()}
 
     if isinstance(config.model.pretrained, str):
@@ -49,24 +52,36 @@ def resolve(config: Config, earlier: Experiment | None = None) -> Experiment:
             start, fingerprints["model.init"] = describe_model(locate(files["model.init"]))
         classes, owner = start.classes, "model.init"
     else:
-        classes, owner = datasets["data.source"].manifest.classes, "data.source"
+        owner = next(iter(datasets))
+        classes = datasets[owner].manifest.classes
     for key, dataset in datasets.items():
         check_dataset(dataset, classes, owner, needs_labels=key != "data.target")
 
     resolved = resolve_automatic(build(Config, as_settings(config) | files), datasets, start)
     check_combination(resolved)
-    _check_against_data(resolved, classes, datasets.get("data.source"))
-    source, val = datasets.get("data.source"), datasets.get("data.val")
-    seen = len(shared_images(val, source)) if source and val else 0
+    labelled = [d for key, d in datasets.items() if key not in ("data.target", "data.val")]
+    _check_against_data(resolved, classes, labelled)
+    val, seen = datasets.get("data.val"), 0
+    if val:
+        _refuse_leak(val, datasets.get("data.labelled"))
+        seen = len({name for source in sources for name in shared_images(val, source)})
     return Experiment(
         resolved, classes, fingerprints, start.mlflow_run_id if start else None, seen, automatic
+    )
+
+
+def _refuse_leak(val: Dataset, labelled: Dataset | None) -> None:
+    refuse(
+        "These images of data.val are also in data.labelled, so their labels would reach training. "
+        "Remove them from one or the other:",
+        shared_images(val, labelled) if labelled else [],
     )
 
 
 def _continuing(config: Config, earlier: Experiment) -> Config:
     settings, saved = as_settings(config), as_settings(earlier.config)
     kept = saved.keys() if earlier.automatic is None else set(earlier.automatic)
-    if earlier.automatic is not None and saved["plan.minutes"] != settings["plan.minutes"]:
+    if earlier.automatic is not None and any(saved[k] != settings[k] for k in SETTLING_KEYS):
         kept = set()
     # The global batch stays, whatever the number of workers.
     kept = (kept - {*OPERATIONAL_KEYS, "train.precision"}) | {"train.groups"}
@@ -86,19 +101,18 @@ def _naming(key: str) -> Iterator[None]:
 
 def open_datasets(config: Config) -> dict[str, Dataset]:
     """A source-free run works where there is no source. Any run is scored on its target."""
-    data, datasets = config.data, {}
-    needed = {"source": config.source.enabled, "target": True, "val": True}
-    for role in filter(needed.get, needed):
-        location = getattr(data, role)
-        if not location and data.benchmark and data.root:
-            location = locate(data.root) / getattr(BENCHMARKS[data.benchmark], role)
-            # A download may lack the validation split. The run then has no score, and says so.
-            optional = role == "val" or (role == "target" and not uses_target(config))
-            if optional and not location.exists():
-                continue
-        if location:
-            with _naming(f"data.{role}"):
-                datasets[f"data.{role}"] = Dataset(location)
+    data, locations = config.data, config.data.locations
+    for role in ("source", "target", "val") if data.benchmark and data.root else ():
+        location = locate(str(data.root)) / getattr(BENCHMARKS[str(data.benchmark)], role)
+        # A download may lack the validation split. The run then has no score, and says so.
+        optional = role == "val" or (role == "target" and not uses_target(config))
+        if not getattr(data, role) and (not optional or location.exists()):
+            locations[f"data.{role}"] = str(location)
+    datasets = {}
+    for key in sorted(locations, key=lambda key: not key.startswith("data.source")):
+        if config.source.enabled or not key.startswith("data.source"):
+            with _naming(key):
+                datasets[key] = Dataset(locations[key])
     return datasets
 
 
@@ -135,7 +149,7 @@ def check_dataset(dataset: Dataset, classes: list[str], owner: str, needs_labels
         )
 
 
-def _check_against_data(config: Config, classes: list[str], source: Dataset | None) -> None:
+def _check_against_data(config: Config, classes: list[str], labelled: list[Dataset]) -> None:
     named = {
         "feature_distance.classes": config.feature_distance.classes,
         "data.unscored": config.data.unscored,
@@ -149,7 +163,7 @@ def _check_against_data(config: Config, classes: list[str], source: Dataset | No
         if name not in classes
     ]
     rare = config.rare_class
-    if source and rare.enabled and source.class_pixels_per_image().max() <= rare.min_pixels:
+    if rare.enabled and any(d.class_pixels_per_image().max() <= rare.min_pixels for d in labelled):
         problems.append(
             f"rare_class.min_pixels: no image has over {rare.min_pixels} pixels of a class. "
             "Lower it."

@@ -181,7 +181,7 @@ def read_sweep(
     notes, listed = [], dict(layout.space or {})
     native = layout.presets(path.parent) | layout.own(path)
     on_benchmark = native.get("data.benchmark") or "data.benchmark" in listed
-    own_data = {"data.source", "data.target"} & given.keys()
+    own_data = {"data.source", "data.labelled", "data.target"} & given.keys()
     if on_benchmark and own_data and not {"data.root", "data.benchmark"} & given.keys():
         given["data.benchmark"] = None
         notes.append("On your own data, without the benchmark's sizes and class lists.")

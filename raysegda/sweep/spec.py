@@ -233,6 +233,6 @@ def _check(sweep: Sweep) -> None:
         problems.append("train.workers differs between trials. Set it once for all of them.")
     if sweep.criterion in LABEL_FREE and not any(uses_target(c) or c.data.target for c in configs):
         problems.append("Without a target there is nothing to score. Set data.val=DIR.")
-    if sweep.criterion == "source" and not all(config.source.enabled for config in configs):
+    if sweep.criterion == "source" and not all(config.supervised for config in configs):
         problems.append("`select: source` needs source data. Choose another criterion.")
     refuse(f"{sweep.file.path} cannot run:", problems)

@@ -87,10 +87,10 @@ def _text(value: Any) -> str:
 
 
 def _datasets(experiment: Experiment) -> list[DatasetInput]:
-    settings, inputs = as_settings(experiment.config), []
+    locations, inputs = experiment.config.data.locations, []
     for key, fingerprint in experiment.fingerprints.items():
         if key.startswith("data."):
-            location, role = _text(settings[key]), key.removeprefix("data.")
+            location, role = _text(locations[key]), key.removeprefix("data.")
             kind = location.partition("://")[0] if "://" in location else "local"
             name = f"{role}: {location.rpartition('/')[2]}"
             dataset = Dataset(name, fingerprint[:32], kind, json.dumps({"uri": location}))

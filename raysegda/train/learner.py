@@ -56,8 +56,8 @@ class Learner(nn.Module):
             describe_model(locate(config.model.init))[0].trained_on if config.model.init else {}
         )
         if plan.source:
-            source = plan.source.dataset
-            trained_on = trained_on | {source.manifest.fingerprint: source.location}
+            labelled = (member.frames.dataset for member in plan.source.members)
+            trained_on = trained_on | {d.manifest.fingerprint: d.location for d in labelled}
         self.context = Context(config, classes, self.student, dtype, plan, trained_on=trained_on)
         self._waiting = assemble(self.context)
         self.parts = self.context.parts
@@ -153,7 +153,7 @@ class Learner(nn.Module):
         group = Group(self.config, step, index)
         if "source" in batch:
             labels = take("source_label").long()
-            weights = torch.ones((), device=self.device).expand_as(labels)
+            weights = take("source_weight")[:, None, None].expand_as(labels)
             group.source = View("source", as_images(take("source")), labels, weights)
             group.source.tokens = self.context.crop_tokens("source", batch["source_pick"][members])
         if "target" in batch:
@@ -171,7 +171,7 @@ class Learner(nn.Module):
         parts = self.each_part(group.step)
         for part in parts:
             part.prepare(group)
-        if self.config.source.enabled:
+        if self.config.supervised:
             view = group.source
             for part in parts:
                 view = part.restyle(group, view)
