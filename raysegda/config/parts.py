@@ -112,6 +112,11 @@ PARTS = (
         needs=("teacher",),
         idle={"teacher.max_interval": lambda c: c.teacher.max_interval - 1},
     ),
+    Declaration(
+        {"teacher.update": "fixed"},
+        *("", "teacher", "fixed_teacher:FixedTeacher"),
+        needs=("teacher",),
+    ),
     Declaration(TEACHER | {"pseudo.floor": True}, "", "floor", "floor:ClassFloor"),
     *(
         Declaration(TEACHER | user, "pseudo.score_momentum", "class_scores", "adaptive:ClassScores")

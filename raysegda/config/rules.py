@@ -24,6 +24,13 @@ def check_combination(config: Config) -> None:
     model = config.model
     keeps_distance = config.feature_distance.weight and not model.frozen_encoder
     ranges = {key: attrgetter(key)(config) for key in RANGES}
+    teacher, fixed = config.teacher, config.teacher.update == "fixed"
+    needs_copy = {
+        "prn.enabled": config.prn.enabled,
+        "tcr.keep": config.tcr.keep,
+        "pseudo.floor": config.pseudo.floor not in (0, AUTO),
+        "teacher.is_result": teacher.is_result,
+    }
     rules = [
         (
             source and not (data.source or data.labelled or located),
@@ -39,8 +46,18 @@ def check_combination(config: Config) -> None:
         ),
         (data.root and not data.benchmark, "data.root needs a benchmark preset. Add one."),
         (
-            not source and not config.model.init,
+            not (source or model.init or fixed),
             "Source-free training starts from a trained model. Add model.init=MODEL.",
+        ),
+        (
+            model.head == "own" and not model.init,
+            "model.head=own is for another library's network. Add model.init=MODEL.",
+        ),
+        (fixed and not teacher.model, "A fixed teacher needs its model. Add teacher.model=MODEL."),
+        (teacher.model and not fixed, "teacher.model needs teacher.update=fixed. Set that."),
+        *(
+            (fixed and on, f"{key} needs a teacher that follows the student. Turn it off.")
+            for key, on in needs_copy.items()
         ),
         *(
             (not config.teacher.enabled, f"{key} needs a teacher. Set teacher.enabled=true.")

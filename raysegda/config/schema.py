@@ -88,7 +88,8 @@ class Architecture(Section):
     """What a file of weights needs to become a network."""
 
     encoder: Auto[str] = AUTO
-    head: Auto[Literal["mlp", "daformer", "deeplabv2", "detail"]] = AUTO
+    # `own` is another library's network, which brings its head. `encoder` then only names it.
+    head: Auto[Literal["mlp", "daformer", "deeplabv2", "detail", "own"]] = AUTO
     width: Auto[Annotated[int, Field(ge=1, le=4096)]] = AUTO
     dilations: Auto[Annotated[list[Count], Field(min_length=1, max_length=16)]] = AUTO
     align_corners: Auto[bool] = AUTO
@@ -145,7 +146,8 @@ class TrainSettings(Section):
 
 class TeacherSettings(Section):
     enabled: bool = False
-    update: Literal["ema", "interval", "dtu"] = "ema"
+    update: Literal["ema", "interval", "dtu", "fixed"] = "ema"
+    model: str | None = None
     momentum: Share = 0.999
     gamma: Share = 0.99
     interval: Count = 12
@@ -273,6 +275,12 @@ class Config(Section):
         """The steps before self-training begins."""
         waits = self.teacher.enabled and self.teacher.start != AUTO
         return int(self.teacher.start * self.train.steps) if waits else 0
+
+    @property
+    def given_models(self) -> dict[str, str]:
+        """The trained models that the run reads, by key."""
+        given = {"model.init": self.model.init, "teacher.model": self.teacher.model}
+        return {key: location for key, location in given.items() if location}
 
     @property
     def plugins(self) -> list[str]:

@@ -20,14 +20,26 @@ LATEX_WORDS = {
     "]": "{]}",
     "*": "{*}",
 } | {character: f"\\{character}" for character in "&%$#_{}"}
+SYMBOLS = {
+    "contrast.weight": r"$\lambda_1$",
+    "prn.source_weight": r"$\lambda_2$",
+    "pseudo.threshold": r"$\tau_1$",
+    "prn.threshold": r"$\tau_2$",
+    "teacher.momentum": r"$\beta$",
+    "teacher.gamma": r"$\gamma$",
+    "teacher.max_interval": "$M$",
+    "tcr.keep": "$C$",
+    "tcr.interval": "$I$",
+}
 # Those of Latin-1 that LaTeX's default fonts lack.
 NOT_IN_LATEX_FONTS = "ÐðÞþ«»"
 # The file compiles on its own, and also works as \input in a document.
 LATEX_BEGIN = r"""\expandafter\ifx\csname @nodocument\endcsname\relax
   \def\raysegdabegin{}\def\raysegdaend{}\else
-  \def\raysegdabegin{\documentclass{article}\usepackage{graphicx}\begin{document}}
+  \def\raysegdabegin{\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}}
   \def\raysegdaend{\end{document}}\fi
-\raysegdabegin"""
+\raysegdabegin
+\providecommand\toprule{\hline}\providecommand\midrule{\hline}\providecommand\bottomrule{\hline}"""
 # With graphicx, a table that is too wide is scaled to the line.
 LATEX_FIT = (
     r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\box0}}\fi\fi"
@@ -46,15 +58,31 @@ def markdown(tables: Sequence[Table]) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
-def latex(tables: Sequence[Table]) -> str:
+def latex(tables: Sequence[Table], name: str) -> str:
+    """For a paper. Each table's label is tab:NAME-TITLE."""
     lines = [LATEX_BEGIN]
     for table in tables:
-        header, *rows = [" & ".join(map(_latex_text, row)) + r" \\" for row in table.rows]
-        lines.append(rf"\par\sbox0{{\begin{{tabular}}{{{'l' * len(table.rows[0])}}}")
-        lines += [r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}}", LATEX_FIT]
-        caption = _latex_text(f"{table.title}. {table.caption}")
-        lines.append(rf"\noindent\box0\par\noindent{{\footnotesize {caption}\par}}\bigskip")
+        kept = [index for index, title in enumerate(table.rows[0]) if title not in table.working]
+        header, *rows = [[row[index] for index in kept] for row in table.rows]
+        columns = "".join("r" if _are_numbers(rows, n) else "l" for n in range(len(header)))
+        label = re.sub("[^a-z0-9]+", "-", f"{name} {table.title}".lower()).strip("-")
+        lines += [
+            r"\begin{table}[htbp]\centering",
+            rf"\caption{{{_latex_text(f'{table.title}. {table.caption}')}}}\label{{tab:{label}}}",
+            rf"\sbox0{{\begin{{tabular}}{{{columns}}}",
+            *(r"\toprule", " & ".join(map(_latex_heading, header)) + r" \\", r"\midrule"),
+            *(" & ".join(map(_latex_heading, row)) + r" \\" for row in rows),
+            *(r"\bottomrule", r"\end{tabular}}", LATEX_FIT, r"\usebox0", r"\end{table}"),
+        ]
     return "\n".join([*lines, r"\raysegdaend", ""])
+
+
+def _are_numbers(rows: list[list[str]], column: int) -> bool:
+    return all(re.match(r"[-+]?\d|-?$", row[column]) for row in rows)
+
+
+def _latex_heading(text: str) -> str:
+    return " / ".join(SYMBOLS.get(key) or _latex_text(key) for key in text.split(" / "))
 
 
 def _latex_text(text: str) -> str:

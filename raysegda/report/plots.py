@@ -1,10 +1,10 @@
-"""The report's figures, each as a PNG."""
+"""The report's figures, each as a PNG for the page and as a PDF for a paper."""
 
 import io
 import statistics
 from collections import defaultdict
 from itertools import combinations, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from raysegda.config.criteria import LABEL_FREE, metric_of
 from raysegda.data.fonts import any_script
 from raysegda.report.tables import label, score_name
+from raysegda.sweep.directory import FIGURES
 from raysegda.sweep.state import Cell, SweepState
 
 MAX_NAMED_CURVES, MAX_HEAT_MAPS, MAX_HEAT_VALUES, PANELS_ACROSS = 12, 6, 12, 3
@@ -22,7 +23,14 @@ STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.r
 LOG_SPAN = 20
 
 
-def figures(state: SweepState) -> dict[str, bytes]:
+class Drawn(NamedTuple):
+    title: str
+    png: bytes
+    pdf: bytes
+
+
+def figures(state: SweepState) -> dict[str, Drawn]:
+    """By the name of the PDF file."""
     makers = {
         "Heat maps": _heat_maps,
         "Sensitivity": _sensitivity,
@@ -31,10 +39,12 @@ def figures(state: SweepState) -> dict[str, bytes]:
     }
     drawn = {}
     with matplotlib.rc_context(STYLE), any_script():
-        for title, make in makers.items():
+        for name, (title, make) in zip(FIGURES, makers.items(), strict=True):
             if figure := make(state):
                 figure.savefig(png := io.BytesIO(), format="png", dpi=110)
-                drawn[title] = png.getvalue()
+                figure.set_layout_engine("none")  # It is laid out already.
+                figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+                drawn[name] = Drawn(title, png.getvalue(), pdf.getvalue())
     return drawn
 
 

@@ -8,27 +8,29 @@ from raysegda.config.criteria import LABEL_FREE
 from raysegda.data.images import PALETTE
 from raysegda.report import formats, plots, tables
 from raysegda.storage.documents import as_csv, data_uri
-from raysegda.sweep.directory import REPORT_FILE, REPORTS, SweepDirectory
+from raysegda.sweep.directory import FIGURES, REPORT_FILE, REPORTS, SweepDirectory
 from raysegda.sweep.state import SweepState
 
 
 def write_report(directory: SweepDirectory) -> SweepState:
     outputs = directory.outputs()
-    outputs.check(REPORTS)
+    outputs.check([*REPORTS, *FIGURES])
     state = directory.state()
-    shown = tables.all_tables(state)
+    shown, drawn = tables.all_tables(state), plots.figures(state)
+    for name, figure in drawn.items():
+        outputs.write(name, figure.pdf)
     for name, text in {
         "trials.csv": as_csv(tables.trial_rows(state)),
         "table.csv": as_csv(tables.setting_rows(state)),
         "table.md": formats.markdown(shown),
-        "table.tex": formats.latex(shown),
-        REPORT_FILE: _html(state, shown),
+        "table.tex": formats.latex(shown, state.name),
+        REPORT_FILE: _html(state, shown, list(drawn.values())),
     }.items():
         outputs.write(name, text)
     return state
 
 
-def _html(state: SweepState, shown: list[tables.Table]) -> str:
+def _html(state: SweepState, shown: list[tables.Table], drawn: list[plots.Drawn]) -> str:
     best = state.best
     pictured = {"Best trial": best} if best else {}
     references = [t for cell in state.cells if cell.role != "swept" for t in cell.trials if t.final]
@@ -45,7 +47,7 @@ def _html(state: SweepState, shown: list[tables.Table]) -> str:
         label_free=LABEL_FREE,
         best_score=best and tables.best_score(state, best),
         tables=shown,
-        figures={title: data_uri(png) for title, png in plots.figures(state).items()},
+        figures={figure.title: data_uri(figure.png) for figure in drawn},
         colours={name: PALETTE[index].tobytes().hex() for index, name in enumerate(classes)},
         predictions={
             title: data_uri(trial.run.predictions.read_bytes())

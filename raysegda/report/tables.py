@@ -6,7 +6,7 @@ from typing import Any
 from raysegda.config.benchmarks import CITYSCAPES_CLASSES, NOT_IN_SYNTHIA
 from raysegda.config.criteria import LABEL_FREE
 from raysegda.data.metrics import headline
-from raysegda.report.significance import Gap, leaders, paired_gap, rankings
+from raysegda.report.significance import MIN_RANKED, Gap, effects, leaders, paired_gap, rankings
 from raysegda.sweep.state import Cell, SweepState, TrialState
 
 MAX_GRID_COLUMNS = 12
@@ -18,6 +18,7 @@ class Table:
     title: str
     rows: list[list[str]]  # the header first
     caption: str = ""
+    working: tuple[str, ...] = ()  # columns that a paper has no use for
 
 
 def number(value: float | None, digits: int = 2) -> str:
@@ -46,11 +47,12 @@ def label(state: SweepState, cell: Cell) -> str:
 def comparisons(state: SweepState) -> list[tuple[Cell, Gap | None, str]]:
     """Each cell with its gap to the leading one, and the significance of that gap."""
     leading, compared = leaders(state), []
+    others = max(sum(bool(cell.scores(state.shown)) for cell in state.cells) - len(leading), 1)
     for cell in state.cells:
         leader = leading.get(cell.data)
         gap = None
         if leader and leader is not cell:
-            gap = paired_gap(cell.scores(state.shown), leader.scores(state.shown))
+            gap = paired_gap(cell.scores(state.shown), leader.scores(state.shown), others)
         compared.append((cell, gap, "best" if leader is cell else gap.significance if gap else ""))
     return compared
 
@@ -77,13 +79,14 @@ def settings_table(state: SweepState) -> Table:
         rows.append([*row, *(number(_published(cell), 1) for _ in cited), cell.status])
     caption = [
         "Mean ± standard deviation over the finished seeds. A gap is within noise if the 95% "
-        "interval of its paired differences holds 0, which takes two seeds or more.",
+        "interval of its paired differences holds 0, which takes two seeds or more. The intervals "
+        "are widened for the number of settings compared (Bonferroni).",
         *(f"Published figures are from {state.published_in}." for _ in cited),
         f"Chosen by {state.chosen_by}.",
         *state.notes,
         *state.caveats,
     ]
-    return Table("Settings", rows, " ".join(caption))
+    return Table("Settings", rows, " ".join(caption), ("status", "seeds"))
 
 
 def grid_table(state: SweepState) -> Table | None:
@@ -130,11 +133,22 @@ def criteria_table(state: SweepState) -> Table | None:
         for r in rankings(state)
     ]
     header = ["criterion", "rank correlation with mIoU", "its pick", "mIoU lost", "trials"]
-    return Table("Choosing without target labels", [header, *rows]) if rows else None
+    caption = f"A rank correlation is given from {MIN_RANKED} trials on; with fewer it is chance."
+    return Table("Choosing without target labels", [header, *rows], caption) if rows else None
+
+
+def effects_table(state: SweepState) -> Table | None:
+    rows = [[e.key, number(e.span), number(e.p, 3), e.significance] for e in effects(state)]
+    caption = (
+        "An F test of each key over the finished runs, allowing for the seeds and the other keys. "
+        "p is multiplied by the number of keys."
+    )
+    header = ["key", f"span of {score_name(state)}", "p", "effect"]
+    return Table("Which keys matter", [header, *rows], caption) if rows else None
 
 
 def all_tables(state: SweepState) -> list[Table]:
-    makers = grid_table, settings_table, class_table, criteria_table
+    makers = grid_table, settings_table, effects_table, class_table, criteria_table
     return [table for make in makers if (table := make(state))]
 
 

@@ -50,12 +50,13 @@ DINOV2_SLOWDOWN = 12
 DETAIL_RATES, DETAIL_TUNING = {"adamw": 3e-3, "sgd": 5e-2}, 0.1
 # DAFormer's pixel count, as a share of the crop that it chose it for.
 RARE_CROP_SHARE = 1500 / 512**2
-EVALUATIONS, MIN_EVALUATION_GAP = 10, 250
+# Ten points for a learning curve, or five where evaluations would come too close together.
+EVALUATIONS, FEW_EVALUATIONS, EVALUATION_GAP, MIN_EVALUATION_GAP = 10, 5, 250, 20
 TCR_INTERVAL, TCR_PASSES = 4000, 5
 
 
 def resolve_automatic(
-    config: Config, datasets: dict[str, Dataset], start: "StoredModel | None"
+    config: Config, datasets: dict[str, Dataset], start: "StoredModel | None", classes: list[str]
 ) -> Config:
     """`start` is model.init. Each stage may read the ones before it."""
     # The first labelled dataset stands for them all.
@@ -66,7 +67,8 @@ def resolve_automatic(
     renormalise = bool(source_statistics) and not config.source.enabled
     config = _filled(config, {"model.renormalise": renormalise})
     config = _filled(config, _model(start.architecture) if start else {})
-    config = _planned(config, datasets, start)
+    config = _filled(config, {"pseudo.floor": 0.0} if config.teacher.model else {})
+    config = _planned(config, datasets, start, classes)
     config = _filled(config, planning.surveyed_images(config, datasets.get("data.target")))
     config = _filled(config, _dtst_values(config))
     config = _filled(config, _model(DAFORMER) | UNPLANNED)
@@ -84,14 +86,15 @@ def resolve_automatic(
     return _filled(config, _schedule(config) | _from_data(config, datasets))
 
 
-def _planned(config: Config, datasets: dict[str, Dataset], start: "StoredModel | None") -> Config:
+def _planned(
+    config: Config, datasets: dict[str, Dataset], start: "StoredModel | None", classes: list[str]
+) -> Config:
     if planning.wants_detail_head(config):
         config = _filled(config, {"model.head": "detail"})
         # A run that has begun keeps its plan, whatever the machine.
         if any(as_settings(config)[key] == AUTO for key in planning.TOKEN_KEYS):
             planned = planning.plan_tokens(config, datasets, start)
             config = _filled(config, planned | _shared_count(config, planned, datasets))
-        classes = start.classes if start else datasets["data.source"].manifest.classes
         return _filled(config, planning.plan_head(config, len(classes)))
     if config.plan.minutes is None:
         return config
@@ -198,11 +201,12 @@ def _schedule(config: Config) -> Settings:
         rate = head_rate / HEAD_LR_FACTOR if config.model.frozen_encoder else rate
         given = config.optim.lr != AUTO and not config.model.frozen_encoder
         factor = max(round(head_rate / (config.optim.lr if given else rate)), 1)
+    gap = min(max(-(-steps // FEW_EVALUATIONS), MIN_EVALUATION_GAP), EVALUATION_GAP)
     return {
         "optim.lr": rate,
         "optim.head_lr_factor": float(factor),
         "train.groups": config.train.workers,
-        "train.evaluate_every": max(steps // EVALUATIONS, MIN_EVALUATION_GAP),
+        "train.evaluate_every": max(steps // EVALUATIONS, gap),
         "tcr.interval": min(TCR_INTERVAL, -(-(steps - config.source_steps) // TCR_PASSES)),
     }
 

@@ -45,19 +45,24 @@ def resolve(config: Config, earlier: Experiment | None = None) -> Experiment:
         if not locate(path).is_file():
             raise InputError(f"model.pretrained: there is no file at {path}. Check the path.")
         fingerprints["model.pretrained"] = file_sha256(fetched(locate(path)))
-    start = None
-    if config.model.init:
-        files["model.init"] = str(locate(config.model.init))
-        with _naming("model.init"):
-            start, fingerprints["model.init"] = describe_model(locate(files["model.init"]))
-        classes, owner = start.classes, "model.init"
-    else:
-        owner = next(iter(datasets))
-        classes = datasets[owner].manifest.classes
+    models = {}
+    for key, location in config.given_models.items():
+        files[key] = str(locate(location))
+        with _naming(key):
+            models[key], fingerprints[key] = describe_model(locate(location))
+    owner, start = next(iter(models | datasets)), models.get("model.init")
+    classes = models[owner].classes if models else datasets[owner].manifest.classes
+    if (teacher := models.get("teacher.model")) and teacher.classes != classes:
+        raise InputError(
+            f"The classes of teacher.model ({', '.join(teacher.classes)}), or their order, are not "
+            f"those of model.init ({', '.join(classes)}). Choose models with the same classes."
+        )
     for key, dataset in datasets.items():
         check_dataset(dataset, classes, owner, needs_labels=key != "data.target")
 
-    resolved = resolve_automatic(build(Config, as_settings(config) | files), datasets, start)
+    resolved = resolve_automatic(
+        build(Config, as_settings(config) | files), datasets, start, classes
+    )
     check_combination(resolved)
     labelled = [d for key, d in datasets.items() if key not in ("data.target", "data.val")]
     _check_against_data(resolved, classes, labelled)

@@ -26,6 +26,9 @@ from raysegda.sweep.state import Choice, StoredSetting, SweepState, read_cells
 FORMAT_VERSION = 2
 REPORT_FILE = "report.html"
 REPORTS = ("trials.csv", "table.md", "table.csv", "table.tex", REPORT_FILE)
+FIGURES = tuple(
+    f"figures/{name}.pdf" for name in ("heat-maps", "sensitivity", "curves", "criteria")
+)
 # These may change when a sweep is continued.
 FREE_OPTIONS = ("concurrent", "keep_models", "reuse", "samples", "seeds", "select")
 
@@ -49,7 +52,7 @@ class SweepDirectory:
 
         It may add values, seeds and samples. Each trial's own directory checks the rest.
         """
-        written = [MODEL_FILE, RESULT_FILE, *REPORTS]
+        written = [MODEL_FILE, RESULT_FILE, *REPORTS, *FIGURES]
         if not self._file.exists():
             refuse_overwriting(self.path, [RUN_FILE, "trials", "prefixes", *written])
             return sweep

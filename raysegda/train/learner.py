@@ -52,9 +52,9 @@ class Learner(nn.Module):
         plan = SamplePlan(config, fingerprints, classes)
         if config.model.renormalise:
             renormalise(self.student, plan)
-        trained_on = (
-            describe_model(locate(config.model.init))[0].trained_on if config.model.init else {}
-        )
+        trained_on: dict[str, str] = {}
+        for location in config.given_models.values():
+            trained_on |= describe_model(locate(location))[0].trained_on
         if plan.source:
             labelled = (member.frames.dataset for member in plan.source.members)
             trained_on = trained_on | {d.manifest.fingerprint: d.location for d in labelled}

@@ -60,7 +60,8 @@ class Loop:
         end = self.config.train.steps
         until = end if until is None else until
         # A source-free run is scored before its first step too, to show what the steps add.
-        first = Due(0, {"lr": 0.0}, evaluated=not self.config.source.enabled)
+        source_free = bool(self.config.model.init) and not self.config.source.enabled
+        first = Due(0, {"lr": 0.0}, evaluated=source_free)
         due = restore_checkpoint(self.learner, self.run) or first
         start, recorded = due.step, {record.step for record in self.run.records()}
         # Every worker has chosen its checkpoint before a damaged one is removed.
