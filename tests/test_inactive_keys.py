@@ -35,12 +35,14 @@ OTHER = {
     "mic.ratio": (0.1, 0.2), "mic.patch": (3, 5), "mic.images": ("both", "target"),
     "tcr.interval": (3, 2), "tcr.rank": ("entropy", "consistency"),
     "tcr.classes": (["sky"], ["road"]), "tcr.companions": ([["car", "road"]], []),
-    "tcr.balance_images": (False, True),
+    "tcr.balance_images": (False, True), "prn.revision": (1, 2), "source.greyscale": (1, 0.9),
+    "source.scale": (0.5, 2), "data.labelled_share": (0.1, 0.9), "data.source_weights": ([2], [3]),
+    "pseudo.negative_threshold": (0.9, 0.8),
 }  # fmt: skip
 # Each turns on a part by itself, and so always acts or is refused.
 SWITCHES = {
     *("source.enabled", "teacher.enabled", "prn.enabled", "rare_class.enabled", "model.head"),
-    "model.tune",
+    *("model.tune", "data.labelled"),
     *("strong_view.enabled", "tcr.keep", "pseudo.negative_weight", "contrast.weight", "mic.weight"),
 }
 CASES = [

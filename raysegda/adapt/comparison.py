@@ -43,7 +43,9 @@ def choose(state: SweepState) -> Choice:
     comparison = compare(baseline, best, labelled)
     return Choice(
         getattr(comparison, comparison.chosen),
-        describe(state.criterion if labelled else "consistency"),
+        describe(state.criterion if labelled else "consistency")
+        if labelled or not best.run.experiment().config.data.labelled
+        else "its training on data.labelled, with no score to go by",
         {"chosen": comparison.chosen, "comparison": asdict(comparison)},
     )
 
@@ -83,6 +85,8 @@ def compare(baseline: TrialState, adapted: TrialState, labelled: bool) -> Compar
     )
     if labelled:
         helped, verdict = _with_labels(gain, interval, evidence)
+    elif adapted.run.experiment().config.data.labelled:
+        helped, verdict = _with_training_labels(evidence)
     else:
         helped, verdict = _without_labels(gain, interval, evidence, lost)
     chosen = "adapted" if helped else "baseline"
@@ -108,6 +112,14 @@ def _with_labels(
         f"{answer}: mIoU went from {evidence}.",
         "The labels of the validation images chose the model, so its score there is a little "
         "optimistic. The interval covers the choice of images, not that of the seed.",
+    ]
+
+
+def _with_training_labels(evidence: str) -> tuple[bool, list[str]]:
+    return True, [
+        "The adapted model is kept, because it has learnt from labels of the target and the "
+        f"baseline has not. Consistency went from {evidence}.",
+        "That does not measure accuracy. For proof, give other labelled target images as --val.",
     ]
 
 

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 BASELINE = f"baseline/{MODEL_FILE}"
 # Of a folder with several splits, the first that it has.
 SPLITS = {"source": ("train",), "target": ("train", "test"), "val": ("val", "test")}
+SPLITS["labelled"] = ("train",)
 
 
 @dataclass(frozen=True)
@@ -54,14 +55,16 @@ def adapt(
     out: PathLike,
     classes: PathLike | None = None,
     val: PathLike | None = None,
+    labelled: PathLike | None = None,
     minutes: float | None = None,
     register: str | None = None,
 ) -> AdaptOutcome:
     """Train on `source` with and without adapting to `target`, and keep the better model in `out`.
 
-    `source`, `target` and `val` are folders or prepared datasets. A `source` that is a model means
-    source-free adaptation. The target's labels are never read. Those of `val` choose the model;
-    without them a label-free score does. `minutes` is the budget that the plan aims at.
+    `source`, `target`, `val` and `labelled` are folders or prepared datasets. A `source` that is a
+    model means source-free adaptation. The target's labels are never read: the adapted model trains
+    on those of `labelled`. Those of `val` choose the model; without them a label-free score does.
+    `minutes` is the budget that the plan aims at.
     `out` then serves as a model, and `out/baseline` as the unadapted one.
     """
     from raysegda.adapt.comparison import Comparison, choose
@@ -72,7 +75,7 @@ def adapt(
     folder = locate(out)
     settings = _checked(overrides, minutes)
     Outputs(folder).check([BASELINE])
-    plan = _plan(source, target, val, classes, settings, folder / "data", folder)
+    plan = _plan(source, target, val, labelled, classes, settings, folder / "data", folder)
     plan.save(folder)
     for warning in plan.warnings:
         print(warning, file=sys.stderr)
@@ -93,12 +96,13 @@ def plan_adapt(
     out: PathLike,
     classes: PathLike | None = None,
     val: PathLike | None = None,
+    labelled: PathLike | None = None,
     minutes: float | None = None,
 ) -> AdaptationPlan:
     """What `adapt` would do. It reads the data, and writes nothing to `out`."""
     settings = _checked(overrides, minutes)
     with tempfile.TemporaryDirectory(prefix="raysegda-") as shards:
-        return _plan(source, target, val, classes, settings, Path(shards), locate(out))
+        return _plan(source, target, val, labelled, classes, settings, Path(shards), locate(out))
 
 
 def _checked(overrides: Mapping[str, Any] | None, minutes: float | None) -> dict[str, Any]:
@@ -106,6 +110,7 @@ def _checked(overrides: Mapping[str, Any] | None, minutes: float | None) -> dict
 
     settings = flatten(overrides or {}) | ({} if minutes is None else {"plan.minutes": minutes})
     arguments = {"data.source": "SOURCE", "data.target": "TARGET", "data.val": "--val"}
+    arguments["data.labelled"] = "--labelled"
     if key := next((key for key in arguments if key in settings), None):
         raise InputError(f"adapt takes {key} as {arguments[key]}. Leave the key out.")
     load_config([], {k: v for k, v in settings.items() if not k.startswith("sweep.")})
@@ -116,6 +121,7 @@ def _plan(
     source: PathLike,
     target: PathLike,
     val: PathLike | None,
+    labelled: PathLike | None,
     classes: PathLike | None,
     settings: dict[str, Any],
     shards: Path,
@@ -123,7 +129,7 @@ def _plan(
 ) -> AdaptationPlan:
     from raysegda.adapt.plan import plan_adaptation
 
-    given = {"source": source, "target": target, "val": val}
+    given = {"source": source, "target": target, "val": val, "labelled": labelled}
     if _is_model(source):
         settings = settings | {"model.init": str(given.pop("source"))}
     for role, location in given.items():

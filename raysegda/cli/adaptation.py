@@ -1,4 +1,4 @@
-"""`adapt`."""
+"""`adapt`, and `suggest` for the labels that it can use."""
 
 from typing import Annotated, Any
 
@@ -29,6 +29,10 @@ def adapt(
         str | None,
         typer.Option(metavar="DATA", help="Labelled target images, to score and choose the model."),
     ] = None,
+    labelled: Annotated[
+        str | None,
+        typer.Option(metavar="DATA", help="Labelled target images to train on. Two can be enough."),
+    ] = None,
     minutes: Annotated[
         float | None,
         typer.Option(metavar="N", help="The budget: 5 on a CPU and 20 on a GPU, unless given."),
@@ -39,6 +43,7 @@ def adapt(
     """Find the best model for TARGET, and whether adapting helped. The same command continues."""
     settings = read_overrides(overrides or [])
     options: dict[str, Any] = {"out": out, "classes": classes, "val": val, "minutes": minutes}
+    options["labelled"] = labelled
     if dry_run:
         print(*api.plan_adapt(source, target, settings, **options).lines, sep="\n")
         return
@@ -50,3 +55,17 @@ def adapt(
     print(f"The {outcome.chosen} model is in {out}, and the baseline in {out}/baseline")
     print_registration(outcome.registration)
     print(f"Report: {outcome.report}")
+
+
+@app.command()
+def suggest(
+    model: Annotated[str, typer.Argument(help="A trained model, such as adapt's --out.")],
+    images: Annotated[list[str], typer.Argument(help="Images, folders or prepared datasets.")],
+    count: Annotated[int, typer.Option(metavar="N", help="How many you will label.")],
+    out: Out,
+) -> None:
+    """Name the images that are most worth labelling, with the model's masks to correct in CVAT."""
+    found = api.suggest(model, images, count, out)
+    print(f"Of {found.surveyed:,} images, label these first:", *found.names, sep="\n  ")
+    print(f"In CVAT, make a task from {out}/images with the labels {', '.join(found.classes)}.")
+    print(f"Upload {found.annotations} as CVAT 1.1, and correct the model's masks.")

@@ -7,7 +7,7 @@ IMAGENET = {"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225]}
 # What the keys that version 2 added stood for until then.
 ADDED: dict[str, dict[str, Any]] = {
     "data": {"source_images": None, "target_images": None, "oversample": 0.0},
-    "model": {"tune": "all", "token_size": 16, "detail_stride": 2, **IMAGENET},
+    "model": {"tune": "all", "token_size": 16, "detail_stride": 2, "bands": [1, 2, 3], **IMAGENET},
     "loss": {"dice": 0.0, "balance": 0.0},
     "teacher": {"start": 0.0},
     "mix": {"token_dropout": 0.0},

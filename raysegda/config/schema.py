@@ -7,6 +7,7 @@ from pydantic import Field
 from raysegda.config.types import (
     AUTO,
     Auto,
+    BandList,
     Count,
     Locations,
     Positive,
@@ -49,6 +50,8 @@ class DataSettings(Section):
     teacher_crop: Auto[Size] = AUTO
     source_size: Auto[Size | None] = AUTO
     target_size: Auto[Size | None] = AUTO
+    source_bands: BandList | None = None
+    scaling: Literal["own", "source"] = "own"
     source_images: Auto[Count | None] = AUTO
     target_images: Auto[Count | None] = AUTO
     batch: Auto[Annotated[int, Field(ge=1, le=1024)]] = AUTO
@@ -97,6 +100,7 @@ class Architecture(Section):
     tune: Auto[Literal["none", "adapters", "late", "all"]] = AUTO
     token_size: Auto[Annotated[int, Field(ge=2, le=4096)]] = AUTO
     detail_stride: Auto[Literal[1, 2]] = AUTO
+    bands: Auto[BandList] = AUTO
     mean: Auto[Annotated[list[float], Field(min_length=3, max_length=3)]] = AUTO
     std: Auto[Annotated[list[Positive], Field(min_length=3, max_length=3)]] = AUTO
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WrapSerializ
 
 T = TypeVar("T")
 
-MAX_SIDE, MAX_SOURCES = 16384, 256
+MAX_SIDE, MAX_BANDS, MAX_SOURCES = 16384, 16, 256
 AUTO: Any = "auto"
 
 
@@ -43,6 +43,10 @@ Positive = Annotated[float, Field(gt=0)]
 Side = Annotated[int, Field(ge=32, le=MAX_SIDE)]
 # [width, height], or one number for a square.
 Size = Annotated[tuple[Side, Side], BeforeValidator(_as_pair)]
+# Bands of an image file, counted from 1.
+BandList = Annotated[
+    list[Annotated[int, Field(ge=1, le=MAX_BANDS)]], Field(min_length=1, max_length=MAX_BANDS)
+]
 # [low, high] of a uniform draw, or one number.
 ShareRange = Annotated[tuple[Share, Share], BeforeValidator(_as_pair)]
 PositiveRange = Annotated[tuple[Positive, Positive], BeforeValidator(_as_pair)]

@@ -30,6 +30,7 @@ DAFORMER = Architecture(
     tune="all",
     token_size=16,
     detail_stride=2,
+    bands=[1, 2, 3],
 )
 # The papers' values of the keys that a plan may settle otherwise.
 UNPLANNED: Settings = flatten({k: v for k, v in ADDED.items() if k != "model"}) | {

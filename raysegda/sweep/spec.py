@@ -20,9 +20,6 @@ from raysegda.sweep.file import MAX_TRIALS, SOURCE, VARIANT, Asha, Options, Swee
 Role = Literal["swept", "baseline", "source"]
 SOURCE_VARIANT = "source model"
 RANDOM_BEFORE_OPTUNA = 6
-NOTES = {
-    "prn.threshold": "prn.threshold (τ2) acts only during warm-up, unless prn.noise_mask is off."
-}
 
 
 @dataclass(frozen=True)
@@ -112,7 +109,7 @@ class Sweep:
 
     @property
     def notes(self) -> list[str]:
-        notes = [*self.file.notes, *(note for key, note in NOTES.items() if key in self.keys)]
+        notes = list(self.file.notes)
         if self.options.asha.rungs and not any(map(self.rungs, self.examples)):
             notes.append("ASHA stops nothing: no rung comes after the settings begin to act.")
         return notes

@@ -1,9 +1,3 @@
 # After a method: turns off what learns from the target, and keeps what it does with the source.
-teacher: {enabled: false, update: ema, is_result: false}
-prn.enabled: false
-fourier.enabled: false
-feature_loss.weight: 0
-mic.weight: 0
-tcr.keep: 0
-strong_view.enabled: false
-pseudo.negative_weight: 0
+base: no-teacher
+data.labelled: null

@@ -5,3 +5,4 @@ teacher: {update: interval, interval: 2, is_result: true}
 model: {frozen_norm: true, renormalise: false}
 tcr.keep: 0
 pseudo.floor: 0
+data.labelled: null

@@ -8,5 +8,5 @@ settings:
 space:
   contrast.weight: [0.1, 0.01, 0.3]  # λ1
   prn.source_weight: [25, 1]         # λ2
-  prn.threshold: [0.968, 0.5]        # τ2, which acts only during warm-up
+  prn.threshold: [0.968, 0.5]        # τ2
 asha: {reduction: 2, rungs: 1}       # judged at half of the steps
