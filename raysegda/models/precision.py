@@ -1,5 +1,8 @@
 """Which number format a network computes in."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from raysegda.config.types import Precision
@@ -17,7 +20,21 @@ def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+@contextmanager
+def convolving_in(dtype: torch.dtype) -> Iterator[None]:
+    """Unless told otherwise, cuDNN rounds the inputs of fp32 convolutions to TF32's 10 bits."""
+    allowed = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = allowed and dtype != torch.float32
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed
+
+
+@contextmanager
+def autocast(device: torch.device, dtype: torch.dtype) -> Iterator[None]:
     # No cache: a weight first cast under no_grad would stay cut off from its gradient.
     reduced = dtype != torch.float32
-    return torch.autocast(device.type, dtype if reduced else None, reduced, cache_enabled=False)
+    casting = torch.autocast(device.type, dtype if reduced else None, reduced, cache_enabled=False)
+    with casting, convolving_in(dtype):
+        yield

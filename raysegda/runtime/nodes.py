@@ -35,20 +35,9 @@ def usable_nodes(train: TrainSettings, wanted: int, limit: int | None) -> list[R
     )
 
 
-def gpu_problem() -> str | None:
-    """Why torch cannot train on a GPU that Ray has found on this machine."""
-    import torch
-
-    if torch.cuda.is_available():
-        return None
-    if torch.backends.mps.is_available():
-        return "Apple's GPUs are not supported."
-    if not torch.backends.cuda.is_built():
-        return f"torch {torch.__version__} is built without CUDA. Install a CUDA build of it."
-    return f"torch finds no driver for CUDA {torch.version.cuda}. Update the GPU's driver."
-
-
 def _this_machine(train: TrainSettings) -> Resources:
+    from raysegda.models.devices import gpu_problem
+
     node = ray.cluster_resources()
     if node.get("GPU") and train.device != "cpu" and (problem := gpu_problem()):
         if train.device == "gpu":

@@ -12,7 +12,6 @@ from typing import Any
 import ray
 
 from raysegda.errors import InputError, RaysegdaError
-from raysegda.runtime.nodes import gpu_problem
 from raysegda.runtime.output import waits_to
 from raysegda.runtime.work_queue import OUT_OF_MEMORY, TrainingTask
 
@@ -69,13 +68,14 @@ def _train(task: TrainingTask, threads: int, proceed: Any) -> None:
     import torch
     from ray.train.torch import get_device
 
+    from raysegda.models.devices import gpu_problem
     from raysegda.runtime.stream import stream
     from raysegda.train.loop import Loop
 
     torch.set_num_threads(task.run.experiment().config.train.threads or threads)
     cv2.setNumThreads(0)
     if (on_gpu := bool(ray.get_gpu_ids())) and (problem := gpu_problem()):
-        raise InputError(f"A worker cannot use its GPU: {problem} Or set train.device=cpu.")
+        raise InputError(f"A worker cannot use its GPU: {problem}\nOr set train.device=cpu.")
     device, readers = (get_device(), GPU_READERS) if on_gpu else (torch.device("cpu"), 1)
     loop = Loop(task.run, device, partial(stream, readers=readers))
     loop.train(task.until, task.evaluated, proceed)

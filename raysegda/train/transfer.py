@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from raysegda.data.plan import Batch
+from raysegda.models.copying import sent
 
 # Where each crop came from. Only the host reads that.
-HOST_KEYS = {"source_pick", "target_pick"}
+ON_HOST = "_pick"
 
 
 def as_tensor(array: Any, device: torch.device) -> Tensor:
@@ -27,8 +28,8 @@ def overlapped(batches: Iterable[Batch], device: torch.device) -> Iterator[dict[
     def start(batch: Batch) -> tuple[dict[str, Any], torch.cuda.Event]:
         moved: dict[str, Any] = dict(batch)
         with torch.cuda.stream(side):
-            for key in batch.keys() - HOST_KEYS:
-                moved[key] = torch.from_numpy(batch[key]).pin_memory().to(device, non_blocking=True)
+            for key in [key for key in batch if not key.endswith(ON_HOST)]:
+                moved[key] = sent(batch[key], device)
                 moved[key].record_stream(main)
         return moved, side.record_event()
 

@@ -3,6 +3,8 @@
 from typing import Any, cast
 
 import timm
+import torch
+import torch.nn.functional as F
 from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 
@@ -16,10 +18,35 @@ DINOV2 = {
 PATCH, STRIDE = 14, 16
 
 
+def _bicubic(old: int, new: int, like: Tensor) -> Tensor:
+    """The new×old matrix of timm's antialiased resize along one side."""
+    identity = torch.eye(old, dtype=like.dtype, device=like.device)[None, None]
+    return F.interpolate(identity, (new, old), mode="bicubic", antialias=True)[0, 0]
+
+
+class Transformer(VisionTransformer):
+    """Learns its position embedding through matrix products, whose gradients repeat bit for bit.
+
+    CUDA has no such kernel for the gradient of the resize itself.
+    """
+
+    def _pos_embed(self, x: Tensor) -> Tensor:
+        if not self.training:
+            return super()._pos_embed(x)
+        table, first = cast(Tensor, self.pos_embed), cast(Tensor, self.cls_token)
+        grid = self.patch_embed.grid_size
+        with torch.autocast(x.device.type, enabled=False):
+            down, across = (_bicubic(*s, table) for s in zip(grid, x.shape[1:3], strict=True))
+            positions = across @ (down @ table[0, 1:].view(grid[0], -1)).unflatten(1, (grid[1], -1))
+        first = (first + table[:, :1]).expand(len(x), -1, -1)
+        return torch.cat([first, (x + positions).flatten(1, 2)], 1)
+
+
 def _transformer(pretrained: bool | str, name: str) -> VisionTransformer:
     # Weights that are about to be replaced need no careful start, which takes a second.
     options: dict[str, Any] = {"weight_init": "skip"} if pretrained else {}
     network = timm.create_model(DINOV2[name], dynamic_img_size=True, **options)
+    network.__class__ = Transformer
     if pretrained:
         tensors, file = pretrained_tensors(pretrained, f"timm/{DINOV2[name]}")
         load_exactly(network, checkpoint_filter_fn(tensors, cast(VisionTransformer, network)), file)

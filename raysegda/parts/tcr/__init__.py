@@ -6,6 +6,7 @@ from torch import Tensor
 
 from raysegda.data.images import VOID
 from raysegda.models import distributed
+from raysegda.models.copying import sent
 from raysegda.models.layers import as_images
 from raysegda.parts.base import Context, Group, Part, Phase, Values, View, evaluating
 from raysegda.parts.classmix import paste
@@ -45,6 +46,7 @@ class Tcr(Part):
             distributed.synchronise_norms(network)
             with evaluating(network):
                 self._rank(Survey(self._plan, self.context.as_model(network), self.settings))
+        self._donors_on_host = self.donors.cpu().numpy()
         weights = self.image_weights.tolist() if self.settings.balance_images else None
         return Phase(step + self.settings.interval - waited, weights)
 
@@ -66,9 +68,13 @@ class Tcr(Part):
             eligible = eligible & (class_scores <= rarest.clamp(min=RARE / len(class_scores)))
         return sampling_rates(class_scores, eligible)
 
-    def mix(self, group: Group, view: View) -> View:
+    def _chances(self, group: Group) -> np.ndarray:
+        """The host cuts the objects out, and so must wait to hear which classes are wanted."""
         rates = group.diagnostics["tcr/rate"] = self._rates(group.class_scores)
-        chances = rates.double().cpu().numpy()
+        return rates.double().cpu().numpy()
+
+    def mix(self, group: Group, view: View) -> View:
+        chances = self._chances(group)
         if not chances.sum() > 0:
             return view
         rng, chances = group.rng("tcr"), chances / chances.sum()
@@ -78,16 +84,16 @@ class Tcr(Part):
         tokens = []
         for canvas in zip(pixels, labels, strict=True):
             wanted = int(rng.choice(len(chances), p=chances))
-            row = int(rng.choice(np.flatnonzero(self.donors[:, wanted].cpu())))
+            row = int(rng.choice(np.flatnonzero(self._donors_on_host[:, wanted])))
             donor = self._plan.target_frame(row), self.masks[row]
             origins = scatter_objects(donor, wanted, self._companions(wanted), canvas, rng)
             if view.tokens is not None:
                 cells = view.tokens.shape[-2:]
                 tokens.append(self.context.tokens["target"].of_pasted(row, origins, cells))
-        pasted_labels = torch.from_numpy(labels).to(view.labels)
-        images = as_images(torch.from_numpy(pixels).to(view.labels.device))
+        pasted_labels = sent(labels, view.labels.device).long()
+        images = as_images(sent(pixels, view.labels.device))
         objects = View("donors", images, pasted_labels, torch.ones_like(view.weights))
-        objects.tokens = torch.stack(tokens).to(images) if tokens else None
+        objects.tokens = sent(torch.stack(tokens), images.device).float() if tokens else None
         return paste(group, view, objects, pasted_labels != VOID)
 
     def _companions(self, wanted: int) -> list[int]:
