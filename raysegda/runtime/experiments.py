@@ -14,21 +14,22 @@ from raysegda.runs.directory import RunDirectory
 from raysegda.runs.resolve import resolve
 from raysegda.runs.summary import summary
 from raysegda.storage.files import MLFLOW_SCHEMES, copy_file
+from raysegda.storage.paths import locate
 from raysegda.tracking.home import local_model
 
 
 def experiment_for(config: Config, run: RunDirectory, out: Path) -> Experiment:
     """Resolve `config`, and refuse it if `run` holds something else."""
     settings = as_settings(config)
-    if config.model.init:
-        init = local_model(config.model.init)
-        if config.model.init.startswith(MLFLOW_SCHEMES):
-            # Only the driver talks to MLflow, and every node sees `out`.
-            shared = out / "inputs" / init.name
+    for key, given in config.given_models.items():
+        model = local_model(given)
+        if given.startswith(MLFLOW_SCHEMES) or model != locate(given):
+            # Only the driver has what was fetched or converted, and every node sees `out`.
+            shared = out / "inputs" / model.name
             if not shared.exists():
-                copy_file(init, shared)
-            init = shared
-        settings["model.init"] = str(init)
+                copy_file(model, shared)
+            model = shared
+        settings[key] = str(model)
     earlier = run.experiment() if run.has_begun() else None
     if not earlier and (first := _first_begun(out)):
         # A sweep's trials must match, also where another machine or release continues it.

@@ -4,7 +4,7 @@ import mmap
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -72,6 +72,16 @@ def write_entry(name: str, content: bytes) -> None:
     if make_room(len(content)):
         with suppress(OSError):
             write_bytes(_entries() / name, content, durable=False)
+
+
+def made_file(name: str, size: int, write: Callable[[Path], None]) -> Path:
+    """An entry that is needed as a file, of about `size` bytes. `write` makes it, atomically."""
+    path = _entries() / name
+    with entry_lock(name):
+        if not path.exists():
+            make_room(size)
+            write(path)
+    return _used(path)
 
 
 def _used(path: Path) -> Path:
