@@ -17,12 +17,8 @@ ANSWER_SECONDS = 40
 
 def check_nodes(out: str, configs: Iterable[Config]) -> None:
     """Nodes that come up later are not checked."""
-    files = {str(locate(out) / LOCK_FILE)}
-    for config in configs:
-        datasets = config.data.source, config.data.target, config.data.val
-        files |= {str(locate(location) / MANIFEST) for location in datasets if location}
-        files |= {f for f in (config.model.init, config.model.pretrained) if isinstance(f, str)}
-    here, probe = ray.get_runtime_context().get_node_id(), ray.remote(_problems)
+    files = {str(locate(out) / LOCK_FILE), *files_read(configs)}
+    here, probe = ray.get_runtime_context().get_node_id(), ray.remote(node_problems)
     asked = {
         probe.options(
             num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], False)
@@ -49,7 +45,16 @@ def check_nodes(out: str, configs: Iterable[Config]) -> None:
     )
 
 
-def _problems(files: list[str], version: str) -> list[str]:
+def files_read(configs: Iterable[Config]) -> set[str]:
+    files = set()
+    for config in configs:
+        files |= {str(locate(location) / MANIFEST) for location in config.data.locations.values()}
+        models = *config.given_models.values(), config.model.pretrained
+        files |= {model for model in models if isinstance(model, str)}
+    return files
+
+
+def node_problems(files: list[str], version: str) -> list[str]:
     if code_version() != version:
         return [f"has raysegda {code_version()}, not {version}."]
     try:

@@ -14,6 +14,7 @@ from raysegda.runs.directory import OVER, Progress
 from raysegda.runtime import display
 from raysegda.runtime.capacity import Slots, divide
 from raysegda.runtime.cluster import ray_session
+from raysegda.runtime.fit import check_fit
 from raysegda.runtime.node_preflight import check_nodes
 from raysegda.runtime.nodes import usable_nodes
 from raysegda.runtime.output import output_to
@@ -39,6 +40,7 @@ def watched_pool(
         count, device = slots.trials * slots.workers, "GPU" if slots.gpus else "CPU"
         WAITS.warning("Starting %d %s worker%s.", count, device, "s" * (count > 1))
         check_nodes(str(directory), [run.experiment.config for run in runs.values()])
+        check_fit([run.experiment for run in runs.values()], slots)
         # The runs are closed first: if Ray is being killed too, it may take this process along.
         with worker_pool(slots) as pool, _following(runs, pool, console):
             yield pool, slots

@@ -33,7 +33,7 @@ def work(queue: Any, group: int, threads: int) -> None:
             with waits_to(queue.tell.remote):
                 _train(task, threads, partial(_ask, queue.evaluated, group))
         except Exception as error:
-            if explanation := _explained(error):
+            if explanation := explained(error):
                 ray.get(queue.finish.remote(group, explanation))
             # The other workers may be waiting for this one, so all of them start again.
             if distributed.world_size() > 1 or not isinstance(error, RaysegdaError):
@@ -81,7 +81,7 @@ def _train(task: TrainingTask, threads: int, proceed: Any) -> None:
     loop.train(task.until, task.evaluated, proceed)
 
 
-def _explained(error: Exception) -> str | None:
+def explained(error: Exception) -> str | None:
     """None for what another try may cure, such as a lost peer, reader or connection."""
     import torch
 
