@@ -8,7 +8,9 @@ are checked, so that a typo is reported at once.
 from raysegda.api.adaptation import AdaptOutcome, adapt, plan_adapt
 from raysegda.api.datasets import prepare
 from raysegda.api.demonstration import demo
+from raysegda.api.diagnosis import doctor
 from raysegda.api.inference import Predictions, evaluate, load_model, predict
+from raysegda.api.suggestion import Suggestions, suggest
 from raysegda.api.sweeps import SweepOutcome, plan_sweep, report, sweep
 from raysegda.api.tracking import promote, ui
 from raysegda.api.training import TrainOutcome, train
@@ -16,10 +18,12 @@ from raysegda.api.training import TrainOutcome, train
 __all__ = [
     "AdaptOutcome",
     "Predictions",
+    "Suggestions",
     "SweepOutcome",
     "TrainOutcome",
     "adapt",
     "demo",
+    "doctor",
     "evaluate",
     "load_model",
     "plan_adapt",
@@ -28,6 +32,7 @@ __all__ = [
     "prepare",
     "promote",
     "report",
+    "suggest",
     "sweep",
     "train",
     "ui",

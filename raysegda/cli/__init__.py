@@ -6,7 +6,17 @@ import sys
 
 import typer
 
-from raysegda.cli import adaptation, datasets, demo, inference, jobs, sweeps, tracking, training  # noqa: F401
+from raysegda.cli import (  # noqa: F401
+    adaptation,
+    datasets,
+    demo,
+    doctor,
+    inference,
+    jobs,
+    sweeps,
+    tracking,
+    training,
+)
 from raysegda.cli.app import app
 from raysegda.errors import InputError, RaysegdaError
 
