@@ -56,7 +56,8 @@ def read_released(path: Path) -> StoredModel:
         raise InputError(
             f"{path} is not a raysegda model or a checkpoint of DAFormer, HRDA, MIC or DT-ST: "
             f"0 of its {len(found)} tensors matched (the first is {next(iter(found), 'missing')}). "
-            "An encoder's weights go in model.pretrained."
+            "An encoder's weights go in model.pretrained. Another library's model is given as its "
+            "folder, or as a .yaml file with `factory: module:name` and `weights: FILE`."
         )
     unscored: tuple[str, ...] = ()
     if len(last) == len(CITYSCAPES_CLASSES) - len(NOT_IN_SYNTHIA) and dtst:

@@ -52,8 +52,11 @@ def model_file(path: Path) -> Path:
     if not file.is_file():
         raise InputError(
             f"There is no model at {path}. Give the --out directory of a finished run or sweep, "
-            "a URI such as models:/NAME@champion, or a released checkpoint."
+            "a URI such as models:/NAME@champion, a released checkpoint, or another library's "
+            "model as a folder, a Hub name or a card."
         )
+    if file.suffix.lower() == ".onnx":
+        raise InputError(f"{file} is an exported file, which only predicts. Give the run.")
     return fetched(file)
 
 

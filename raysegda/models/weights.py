@@ -97,9 +97,20 @@ def load_exactly(module: nn.Module, tensors: Mapping[str, Tensor], origin: objec
     module.load_state_dict({key: given[key] for key in expected})
 
 
+def unshared(tensors: Mapping[str, Tensor]) -> Tensors:
+    """As safetensors wants them. A user's network may hold one layer under two names."""
+    plain, seen = {}, set()
+    for key, value in tensors.items():
+        value = value.detach().cpu().contiguous()
+        memory = value.untyped_storage().data_ptr()
+        plain[key] = value.clone() if memory in seen else value
+        seen.add(memory)
+    return plain
+
+
 def write_stored(path: Path, tensors: Mapping[str, Tensor], header: Mapping[str, Any]) -> None:
     """Write one of our own files: safetensors with a JSON header."""
-    plain = {key: value.detach().cpu().contiguous() for key, value in tensors.items()}
+    plain = unshared(tensors)
     header = {**header, "sha256": weights_sha256(plain)}
     with atomic(path) as partial:
         try:

@@ -1,5 +1,7 @@
 """DAFormer's feature distance: keep thing classes close to the pretrained encoder's features."""
 
+from copy import deepcopy
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -27,7 +29,12 @@ class FeatureDistance(Part):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        encoder = build_encoder(self.config.model, self.config.model.pretrained)
+        model = self.config.model
+        # Another library's encoder is held to the features that it came with.
+        own = model.head == "own"
+        encoder = (
+            deepcopy(context.student.encoder) if own else build_encoder(model, model.pretrained)
+        )
         place(encoder.requires_grad_(False).eval(), context.student.mean.device)
         for layer in encoder.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):

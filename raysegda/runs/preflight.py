@@ -5,18 +5,21 @@ from collections.abc import Sequence
 import torch
 
 from raysegda.config.experiment import Experiment
+from raysegda.config.parts import acting
 from raysegda.config.schema import Config
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import Box, fitted_size
-from raysegda.errors import InputError
+from raysegda.errors import InputError, refuse
 from raysegda.models.encoders import build_encoder
 from raysegda.models.encoders.generic import AWKWARD_SIZE, SIZE_ERRORS
+from raysegda.models.foreign.network import ForeignSegmenter
 from raysegda.models.trained import MIN_SIDE, place
 from raysegda.parts.assembly import plugged_in
 from raysegda.parts.student import initial_student
 
 # Larger sides are tried at this length plus their remainder, which is what networks trip on.
 SHORT_SIDE, SIDE_PERIOD = 128, 64
+FEATURE_PARTS = ("prn", "contrast", "feature_distance", "feature_loss")
 
 
 def check_inputs(experiments: Sequence[Experiment]) -> None:
@@ -31,7 +34,26 @@ def check_inputs(experiments: Sequence[Experiment]) -> None:
 
 
 def _what_is_tried(config: Config) -> str:
-    return repr((config.model, config.data, config.feature_distance.weight > 0))
+    return repr((config.model, config.data, _feature_users(config)))
+
+
+def _feature_users(config: Config) -> list[str]:
+    """The keys that turn on a part which reads more of the network than its logits."""
+    return [part.switch for part in acting(config) if part.name in FEATURE_PARTS]
+
+
+def _check_foreign(config: Config, student: ForeignSegmenter) -> None:
+    if not student.encoder.channels:
+        refuse(
+            f"{config.model.encoder} offers only its logits, and these need its features. "
+            "Turn them off:",
+            _feature_users(config),
+        )
+    if (size := student.fixed_size) and config.data.crop != size:
+        raise InputError(
+            f"{config.model.encoder} takes only images of {size[0]}×{size[1]} pixels. "
+            f"Set data.crop=[{size[0]},{size[1]}]."
+        )
 
 
 def _sizes(config: Config) -> tuple[Box, Box]:
@@ -55,7 +77,9 @@ def _check_model(config: Config, class_count: int) -> None:
     """One pass of training and one of evaluation, on the CPU."""
     student, (crop, frame) = initial_student(config, class_count), _sizes(config)
     place(student, torch.device("cpu"))
-    if config.feature_distance.weight and config.model.init:
+    if isinstance(student, ForeignSegmenter):
+        _check_foreign(config, student)
+    elif config.feature_distance.weight and config.model.init:
         build_encoder(config.model, config.model.pretrained)
     encoder = f"model.encoder: {config.model.encoder}"
     try:
