@@ -19,6 +19,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from raysegda.errors import InputError, suggestion
+from raysegda.models.foreign import PACKAGES
 from raysegda.models.weights import Tensors, load_exactly, unshared
 from raysegda.storage.files import MODEL_FILE
 
@@ -37,11 +38,14 @@ class Pieces:
 
 
 class Library:
-    package: ClassVar[str] = ""  # on PyPI
-    extra: ClassVar[str] = ""  # of raysegda
+    extra: ClassVar[str] = ""  # of raysegda, which installs it
 
     def __init__(self, config: Json) -> None:
         self.config = config
+
+    @property
+    def package(self) -> str:
+        return PACKAGES.get(self.extra, "")
 
     @property
     def name(self) -> str:
@@ -79,7 +83,7 @@ class Library:
 
 
 class Transformers(Library):
-    package = extra = "transformers"
+    extra = "transformers"
 
     @property
     def name(self) -> str:
@@ -159,7 +163,7 @@ def _without_kernels(config: Any) -> Any:
 
 
 class Smp(Library):
-    package, extra = "segmentation-models-pytorch", "smp"
+    extra = "smp"
     # What only told it where to find weights before training.
     LOADING_KEYS = ("_model_class", "checkpoint_path", "pretrained_cfg", "pretrained_cfg_overlay")
 
@@ -252,9 +256,3 @@ def _below_prefix(tensors: Tensors, names: list[str], origin: object) -> Tensors
 
 
 LIBRARIES: dict[str, type[Library]] = {"transformers": Transformers, "smp": Smp, "factory": Factory}
-
-
-def packages_for(encoder: str) -> list[str]:
-    """What a model with this `model.encoder` needs installed, beside raysegda's own."""
-    library = LIBRARIES.get(encoder.partition("/")[0])
-    return [library.package] if library and library.package else []
