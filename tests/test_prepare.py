@@ -14,7 +14,7 @@ from moto.server import ThreadedMotoServer
 from PIL import Image
 
 from raysegda import api
-from raysegda.data import images, shards
+from raysegda.data import images, rasters, shards
 from raysegda.data.dataset import Dataset
 from raysegda.data.frames import Frames
 from raysegda.data.overview import overview
@@ -55,7 +55,7 @@ def test_shards_are_lossless_parquet_with_true_statistics(folder, monkeypatch):
         assert np.array_equal(dataset.image(row), pixels[row])
         assert np.array_equal(dataset.label(row), masks[row])
     manifest = json.loads((folder / "out/manifest.json").read_text())
-    assert (manifest["format_version"], manifest["count"], len(manifest["shards"])) == (1, 3, 2)
+    assert (manifest["format_version"], manifest["count"], len(manifest["shards"])) == (2, 3, 2)
     assert manifest["classes"] == ["sky", "road", "traffic light"]
     assert manifest["class_pixels"] == [sum((m == c).sum() for m in masks) for c in range(3)]
     table = pq.read_table(sorted((folder / "out").glob("*.parquet")))
@@ -108,7 +108,7 @@ def test_every_unusable_file_is_listed_at_once(folder):
         "stray.png holds the value 7",
         "size.png is 30×10",
         "colour.png is a colour mask",
-        "deep.png has more than 8 bits",
+        "deep: 1 band of uint16, but a: 8-bit RGB or grey",
         "cut.png is damaged",
         "wide.png is a 16-bit colour PNG",
         "lossy.jpg is a JPEG",
@@ -343,9 +343,9 @@ def test_files_of_which_a_part_would_be_lost_are_refused_with_the_cause(folder):
     with pytest.raises(InputError) as caught:
         prepare(folder)
     for cause in (
-        *(f"{name}.{name} has more than 8 bits" for name in ("png", "ppm", "tif")),
-        "bands.tif is a TIFF with 12 bands of int16",
-        "infrared.tif is a TIFF with 4 bands of uint8",
+        "3 bands of uint16",
+        "bands: 12 bands of int16",
+        "infrared: 4 bands of uint8",
         "pages.tif has 2 pages",
         "jpeg.tif is a JPEG-compressed TIFF",
     ):
@@ -355,7 +355,8 @@ def test_files_of_which_a_part_would_be_lost_are_refused_with_the_cause(folder):
 
 def test_huge_image_is_refused(folder, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 599)
-    with pytest.raises(InputError, match="over the limit of 599 pixels"):
+    monkeypatch.setattr(rasters, "MAX_SIDE", 29)
+    with pytest.raises(InputError, match="over the limit of 29 pixels a side"):
         prepare(folder)
 
 

@@ -23,6 +23,8 @@ def prepare(
     valid: PathLike | None = None,
     threshold: int | None = None,
     unlabelled: bool = False,
+    nodata: float | None = None,
+    tile: int | None = None,
 ) -> dict[str, Dataset]:
     """Write the dataset in `src` to `out`, a directory or URI, as Parquet shards.
 
@@ -33,6 +35,9 @@ def prepare(
       void where the masks in `valid` are black.
     - `threshold` is the grey from which a pixel of a two-class mask is of the brighter class.
     - `unlabelled` takes only the images, and reads no labels.
+    - `nodata` is a value that means no data in the images, besides what their files declare.
+    - `tile` is the side of the tiles that larger images are cut into, or 0 to keep them whole.
+      By default only large maps and huge images are cut.
 
     Returns the datasets by their folder in `out`: their split's name, or "" if there is only one.
     """
@@ -46,10 +51,12 @@ def prepare(
     if kind not in kinds:
         raise InputError(f"{kind} is not one of {', '.join(kinds)}.{suggestion(kind, kinds)}")
     classes_file = local(classes) if classes else None
-    choices = Choices(classes_file, images, labels, valid, threshold, unlabelled)
+    choices = Choices(classes_file, images, labels, valid, threshold, unlabelled, nodata, tile)
     if kind == "folder":
         splits = read_folder(root, choices)
-    elif given := [f"--{name}" for name, value in vars(choices).items() if value]:
+    elif given := [
+        f"--{name}" for name, value in vars(choices).items() if value != vars(Choices())[name]
+    ]:
         raise InputError(
             f"{kind} has its own layout and the 19 Cityscapes classes. Leave out {given[0]}."
         )

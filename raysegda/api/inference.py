@@ -44,15 +44,20 @@ def evaluate(
     plot: PathLike | None = None,
     per_image: PathLike | None = None,
     report: PathLike | None = None,
+    bands: Sequence[int] | None = None,
+    rescale: bool = False,
+    tile: int | None = None,
 ) -> Scores:
     """Score `model` on every image of a prepared, labelled dataset, at native resolution.
 
     `plot` is a file for a picture of the confusion matrix, `per_image` a CSV file for each image's
-    scores, and `report` an HTML file that also shows the worst images.
+    scores, and `report` an HTML file that also shows the worst images. `bands`, `rescale` and
+    `tile` are as in `predict`.
     """
     from raysegda.data.dataset import Dataset
+    from raysegda.models.suiting import Reading, suited_to
 
-    data = Dataset(dataset)
+    data, reading = Dataset(dataset), Reading(bands, rescale, tile)
     save_plot = _saver("--plot", plot, ".png", ".pdf", ".svg")
     save_rows = _saver("--per-image", per_image, ".csv")
     save_report = _saver("--report", report, ".html", ".htm")
@@ -60,7 +65,7 @@ def evaluate(
     from raysegda.inference.scoring import per_image_csv, score
     from raysegda.runs.resolve import check_dataset
 
-    loaded = load_model(model, inference)
+    loaded = suited_to(load_model(model, inference), data, reading)
     data = data.in_class_order(loaded.classes)
     check_dataset(data, loaded.classes, str(model), needs_labels=True)
     data.verify()
@@ -107,6 +112,9 @@ def predict(
     confidence: bool = False,
     values: PathLike | None = None,
     submission: str | None = None,
+    bands: Sequence[int] | None = None,
+    rescale: bool = False,
+    tile: int | None = None,
 ) -> Predictions:
     """Write `out/<stem>.png`, of class indices, for files, folders and prepared datasets.
 
@@ -114,14 +122,20 @@ def predict(
     `confidence` each pixel's probability in `out/confidence`. `values` is a prepared dataset, whose
     own mask values or colours replace the indices. `submission` names a benchmark, and adds the zip
     file for its test server. No file is replaced that raysegda did not write.
+
+    A georeferenced or very large image gives `out/<stem>.tif`. `bands` are the images' bands that
+    stand for the model's, `rescale` scales them by their own statistics, and `tile` is the side of
+    the windows in which larger images are segmented.
     """
     from raysegda.data.dataset import Dataset
     from raysegda.inference import submission as submitting
     from raysegda.inference.prediction import MaskFolder, find_pictures, mask_values
+    from raysegda.models.suiting import Reading
     from raysegda.storage.files import make_directory
 
     if values and submission:
         raise InputError("--submission writes the server's own values. Leave out --values.")
+    reading = Reading(bands, rescale, tile)
     folder, like = local(out), Dataset(values) if values else None
     locations = [images] if isinstance(images, PathLike) else images
     pictures = find_pictures([str(location) for location in locations], folder)
@@ -135,7 +149,7 @@ def predict(
     table = mask_values(like, loaded.classes) if like else None
     make_directory(folder)
     with progress_bar("Predicting", len(pictures)) as advance:
-        masks.write(loaded, table, advance)
+        masks.write(loaded, table, advance, reading)
     archive = None
     if submission:
         archive = submitting.write_submission(submission, pictures, masks.outputs)

@@ -45,6 +45,16 @@ def prepare(
     unlabelled: Annotated[
         bool, typer.Option("--unlabelled", help="Take only the images, and read no labels.")
     ] = False,
+    nodata: Annotated[
+        float | None,
+        typer.Option(metavar="VALUE", help="A value that means no data in the images."),
+    ] = None,
+    tile: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", help="Cut larger images into tiles of N pixels a side. 0: never."
+        ),
+    ] = None,
 ) -> None:
     """Turn a dataset into Parquet shards. The same command continues it."""
     datasets = api.prepare(
@@ -57,6 +67,8 @@ def prepare(
         valid=valid,
         threshold=threshold,
         unlabelled=unlabelled,
+        nodata=nodata,
+        tile=tile,
     )
     for dataset in datasets.values():
         print_dataset(dataset)

@@ -12,6 +12,7 @@ from raysegda import api
 from raysegda.cli.app import app
 from raysegda.cli.options import Model, Out, read_overrides
 from raysegda.cli.table import print_table
+from raysegda.errors import InputError
 
 if TYPE_CHECKING:
     from raysegda.api import Predictions
@@ -34,6 +35,23 @@ Scales = Annotated[str, typer.Option(metavar="LIST", help="Average over scales: 
 Precision = Annotated[str, typer.Option(metavar="FORMAT", help="bf16, fp16 or fp32.")]
 
 
+Bands = Annotated[
+    str | None,
+    typer.Option(metavar="LIST", help="The images' bands that stand for the model's: 4,3,2."),
+]
+
+
+Rescale = Annotated[
+    bool, typer.Option("--rescale", help="Scale the images by their own statistics.")
+]
+
+
+Tile = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Segment larger images in blended windows of N pixels a side."),
+]
+
+
 @app.command()
 def evaluate(
     model: Model,
@@ -52,10 +70,23 @@ def evaluate(
     flip: Flip = False,
     scales: Scales = "1",
     precision: Precision = "auto",
+    bands: Bands = None,
+    rescale: Rescale = False,
+    tile: Tile = None,
 ) -> None:
     """Score a model: IoU, Dice, precision, recall and outlines, by class."""
     inference = _inference(window, flip, scales, precision)
-    scores = api.evaluate(model, dataset, inference, plot=plot, per_image=per_image, report=report)
+    scores = api.evaluate(
+        model,
+        dataset,
+        inference,
+        plot=plot,
+        per_image=per_image,
+        report=report,
+        bands=_numbers(bands),
+        rescale=rescale,
+        tile=tile,
+    )
     if as_json:
         typer.echo(json.dumps(asdict(scores)))
     else:
@@ -83,8 +114,11 @@ def predict(
     flip: Flip = False,
     scales: Scales = "1",
     precision: Precision = "auto",
+    bands: Bands = None,
+    rescale: Rescale = False,
+    tile: Tile = None,
 ) -> None:
-    """Write a PNG of class indices for each image."""
+    """Write a PNG or GeoTIFF of class indices for each image."""
     inference = _inference(window, flip, scales, precision)
     done = api.predict(
         model,
@@ -95,8 +129,18 @@ def predict(
         confidence=confidence,
         values=values,
         submission=submission,
+        bands=_numbers(bands),
+        rescale=rescale,
+        tile=tile,
     )
     print_predictions(done, out)
+
+
+def _numbers(bands: str | None) -> list[int] | None:
+    try:
+        return None if bands is None else [int(band) for band in bands.strip("[]").split(",")]
+    except ValueError:
+        raise InputError(f"--bands is {bands}. Give numbers, as in --bands 4,3,2.") from None
 
 
 def _inference(window: str, flip: bool, scales: str, precision: str) -> Inference:

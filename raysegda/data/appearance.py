@@ -6,8 +6,9 @@ from enum import Enum
 
 import numpy as np
 
-from raysegda.data.images import is_lossy, open_upright
+from raysegda.data.images import has_deep_colour, is_lossy
 from raysegda.data.masks import colour_value, greys_of
+from raysegda.data.rasters import preview
 from raysegda.data.tree import Entry
 from raysegda.errors import InputError
 
@@ -45,9 +46,11 @@ def looks(pictures: list[Entry]) -> dict[Entry, Look]:
 
 def look(entry: Entry) -> Look:
     try:
-        image = open_upright(data := entry.file.read(), entry)
+        image, data = preview(entry.file)
     except InputError:
         return Look.PHOTO  # It is refused, with its cause, when it is stored.
+    if has_deep_colour(image, data):
+        return Look.PHOTO
     step = max(1, image.height // ROWS)
     if not is_lossy(image, data):
         if len(image.getbands()) > 1:
@@ -63,7 +66,7 @@ def look(entry: Entry) -> Look:
         if len(distinct) <= FEW_VALUES or (len(distinct) <= 256 and flat):
             is_colour = len(image.getbands()) > 1 and (distinct % 0x010101).any()
             return Look.FLAT if is_colour and distinct[0] else Look.MASK
-    greys = greys_of(image)
+    greys = None if image.mode[0] in "IF" else greys_of(image)
     if greys is not None and ((greys < 16) | (greys > 239))[::step].mean() > BLACK_OR_WHITE_SHARE:
         return Look.EITHER
     return Look.PHOTO

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from raysegda.data.classes import ClassList, read_classes
-from raysegda.data.images import VOID, is_lossy, open_upright
+from raysegda.data.images import VOID, is_lossy
 from raysegda.data.masks import MIDDLE_GREY, SPECK_SHARE, WHITE, colours_of
+from raysegda.data.rasters import preview
 from raysegda.data.tree import Entry
 from raysegda.errors import InputError, refuse
 
@@ -54,7 +55,7 @@ def _lists_in(folder: Path, root: Path) -> list[Path]:
 def _stored_values(entry: Entry) -> tuple[dict[int, float], bool]:
     """Each value's share of a mask, and whether they are colours."""
     try:
-        image = open_upright(data := entry.file.read(), entry)
+        image, data = preview(entry.file)
     except InputError:
         return {}, False  # It is refused, with its cause, when it is stored.
     values, is_colour = np.asarray(image), False

@@ -44,8 +44,14 @@ class Window:
         return frame[self.top : self.top + self.size[1], self.left : self.left + self.size[0]]
 
     def cut(self, frame: np.ndarray, flip: bool, fill: Any) -> np.ndarray:
-        """Crop, flip, then pad below and to the right."""
+        """Crop, flip, then pad below and to the right. For an image, `fill` is 8-bit RGB."""
         view = self.view(frame)
         below, right = self.size[1] - view.shape[0], self.size[0] - view.shape[1]
+        if view.ndim == 3 and (view.dtype != np.uint8 or view.shape[2] > 3):
+            colour = np.resize(fill, view.shape[2]) / (1 if view.dtype == np.uint8 else 255)
+            crop = np.empty((*self.size[::-1], view.shape[2]), view.dtype)
+            crop[len(view) :], crop[:, view.shape[1] :] = colour, colour
+            crop[: len(view), : view.shape[1]] = view[:, ::-1] if flip else view
+            return crop
         view = cv2.flip(view, 1) if flip else view
         return cv2.copyMakeBorder(view, 0, below, 0, right, cv2.BORDER_CONSTANT, value=fill)

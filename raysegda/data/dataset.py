@@ -16,14 +16,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
+from raysegda.data.bands import Bands
 from raysegda.data.images import as_rgb, open_upright
+from raysegda.data.intake import Intake
 from raysegda.data.masks import MaskValue
+from raysegda.data.rasters import read_image
 from raysegda.errors import InputError, refuse
 from raysegda.storage.cache import fetched, make_room, read_entry, size_limit, write_entry
 from raysegda.storage.files import check_version, file_sha256, file_stamp
 from raysegda.storage.paths import in_store, locate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 # The underscore hides it from tools that read the directory as Parquet.
 INDEX = "_index.arrow"
@@ -47,6 +50,9 @@ class Manifest(BaseModel):
     classes: list[str]
     class_pixels: list[int] | None = None
     mask_values: list[MaskValue] | None = None  # what stood for each class in the user's masks
+    bands: Bands = Bands()
+    to_scale: bool = False  # as in Intake
+    tiled: bool = False  # some rows are tiles of larger images
     fingerprint: str
     split: str | None = None  # of a benchmark dataset, such as "cityscapes val"
     official_count: int | None = None
@@ -149,7 +155,18 @@ class Dataset:
         return counts.to_numpy().reshape(len(self), -1)
 
     def image(self, row: int) -> np.ndarray:
-        return as_rgb(open_upright(self.cell(row, "image"), f"row {row} of {self.location}"))
+        """H×W×bands in the file's own type: a masked array if some of it is no data."""
+        data, origin = self.cell(row, "image"), f"row {row} of {self.location}"
+        if self.manifest.format_version == 1:
+            return as_rgb(open_upright(data, origin))
+        image, nodata = read_image(data, origin), self.manifest.bands.nodata
+        if nodata is None or not (absent := np.asarray(image) == nodata).any():
+            return image
+        return np.ma.array(image, mask=absent)
+
+    def picture(self, row: int) -> np.ndarray:
+        """H×W×3 uint8, for people to look at."""
+        return Intake.of(self.manifest.bands).picture(self.image(row))
 
     def label(self, row: int) -> np.ndarray:
         mask = np.array(open_upright(self.cell(row, "label"), f"row {row} of {self.location}"))

@@ -1,5 +1,6 @@
 """The `folder` kind: a user's images in any layout, with masks or a labelling tool's export."""
 
+import math
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +10,7 @@ from raysegda.data.annotations.labelling import label_by_shapes
 from raysegda.data.annotations.shapes import Export
 from raysegda.data.class_search import LIST_NAME
 from raysegda.data.classes import read_classes
-from raysegda.data.images import is_picture, name_clashes
+from raysegda.data.images import MAX_TILE, MIN_TILE, is_picture, name_clashes
 from raysegda.data.mask_labelling import label_by_masks
 from raysegda.data.pairing import Match, grouped, matches, unambiguous
 from raysegda.data.roles import is_named_as_mask, photos_and_masks, photos_only
@@ -36,12 +37,22 @@ class Choices:
     valid: Where = None
     threshold: int | None = None
     unlabelled: bool = False
+    nodata: float | None = None
+    tile: int | None = None
 
     def __post_init__(self) -> None:
         if self.unlabelled and (self.labels or self.valid or self.threshold is not None):
             raise InputError("--unlabelled goes with none of --labels, --valid and --threshold.")
         if self.threshold is not None and not 1 <= self.threshold <= 255:
             raise InputError(f"--threshold is {self.threshold}. Give a grey level from 1 to 255.")
+        if self.tile and not MIN_TILE <= self.tile <= MAX_TILE:
+            raise InputError(
+                f"--tile is {self.tile}. Give {MIN_TILE} to {MAX_TILE:,} pixels, or 0."
+            )
+        if self.nodata is not None and not math.isfinite(self.nodata):
+            raise InputError(
+                f"--nodata is {self.nodata}, which always means no data. Leave it out."
+            )
 
 
 def read_folder(root: Path, choices: Choices) -> list[Split]:
@@ -56,7 +67,7 @@ def read_folder(root: Path, choices: Choices) -> list[Split]:
         found.classes = read_classes(choices.classes).names if choices.classes else []
     else:
         found = _labelling(tree, choices, images, set(valid))
-    return _splits(tree, found, _valid_masks(found, valid) if valid else {})
+    return _splits(tree, found, _valid_masks(found, valid) if valid else {}, choices)
 
 
 def _pictures(tree: Tree, option: str, where: Where) -> list[Entry] | None:
@@ -80,6 +91,8 @@ def _labelling(
     # A folder of annotation files often holds their images too.
     photos, masks = photos_and_masks(pictures, images, [] if chosen and outlines else labels)
     found = matches(photos, masks)
+    if not found and images and labels and len(photos) == len(masks) == 1:
+        found = [Match([(photos[0], masks[0])], "", ("", ""), photos)]
     if outlines:
         _refuse_rivals(outlines, found)
         if choices.threshold is not None:
@@ -171,7 +184,9 @@ def _valid_masks(found: Labelling, valid: list[Entry]) -> dict[Entry, Entry]:
     return valid_of
 
 
-def _splits(tree: Tree, found: Labelling, valid_of: dict[Entry, Entry]) -> list[Split]:
+def _splits(
+    tree: Tree, found: Labelling, valid_of: dict[Entry, Entry], choices: Choices
+) -> list[Split]:
     groups = grouped(sorted(found.split_of), found.split_of.__getitem__)
     used = {*found.split_of, *found.sources, *valid_of.values()}
     beside = {(source.path.parent, source.path.suffix) for source in found.sources}
@@ -194,7 +209,12 @@ def _splits(tree: Tree, found: Labelling, valid_of: dict[Entry, Entry]) -> list[
         ]
         samples = [
             Sample(
-                name, e.file, found.labels.get(e), valid=valid_of[e].file if e in valid_of else None
+                name,
+                e.file,
+                found.labels.get(e),
+                valid=valid_of[e].file if e in valid_of else None,
+                nodata=choices.nodata,
+                tile=choices.tile,
             )
             for name, e in zip(names, images, strict=True)
         ]

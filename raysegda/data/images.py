@@ -4,11 +4,12 @@ import colorsys
 import io
 import re
 import struct
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import cv2
 import numpy as np
@@ -18,14 +19,22 @@ from raysegda.data.sources import walk
 from raysegda.errors import InputError
 
 VOID = 255
-MAX_PIXELS = 64_000_000
+MAX_PIXELS = 64_000_000  # of an image that is decoded whole
+MIN_TILE, MAX_TILE = 32, 8000
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 SUFFIXES = {".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 SUFFIXES |= {".pbm", ".pgm", ".ppm"}
 UNREADABLE_SUFFIXES = {".avif", ".dcm", ".dng", ".exr", ".heic", ".heif", ".jp2", ".jxl"}
 PNG_BIT_DEPTH = 24  # the byte of the file that holds it
+HEADER_BYTES = 1000
 
 Box = tuple[int, int]  # width, height
+
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS is the lower limit.
+
+
+class TooLarge(InputError):
+    """An image has too many pixels to be decoded whole."""
 
 
 def is_picture(path: Path) -> bool:
@@ -49,24 +58,34 @@ def name_clashes(named: Iterable[tuple[str, object]]) -> list[str]:
 
 
 @contextmanager
-def _opened(data: bytes, origin: object) -> Iterator[Image.Image]:
+def _opened(data: bytes | IO[bytes], origin: object) -> Iterator[Image.Image]:
     """Only the header is read, so an image past the limit costs nothing."""
-    too_large = f"{origin} is over the limit of {MAX_PIXELS:,} pixels. Cut it into tiles."
+    too_large = f"{origin} is over the limit of {MAX_PIXELS:,} pixels. Save it as TIFF or PNG."
+    stream = io.BytesIO(data) if isinstance(data, bytes) else data
     try:
-        image = Image.open(io.BytesIO(data), formats=FORMATS)
+        image = Image.open(stream, formats=FORMATS)
         if image.width * image.height > MAX_PIXELS:
-            raise InputError(too_large)
+            raise TooLarge(too_large)
         yield image
     except Image.DecompressionBombError:
-        raise InputError(too_large) from None
+        raise TooLarge(too_large) from None
     except UnidentifiedImageError:
-        raise InputError(f"{origin} {_why_unreadable(data)}") from None
+        stream.seek(0)
+        raise InputError(f"{origin} {_why_unreadable(stream.read())}") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"{origin} is damaged ({error}). Replace or remove it.") from error
 
 
+def real_pages(tiff: Any) -> list[Any]:
+    """Without the previews and overviews that cameras and map tools add. Empty if it is damaged."""
+    with suppress(ValueError, IndexError, struct.error):
+        pages = (page.aspage() for page in tiff.pages)
+        return [page for page in pages if not (page.is_reduced or page.is_mask)]
+    return []
+
+
 def _tiff_pages(data: bytes) -> list[Any]:
-    """Without the previews and overviews that cameras and map tools add. Empty if no TIFF."""
+    """Empty if it is no TIFF."""
     if data[:2] not in (b"II", b"MM"):
         return []
     import tifffile
@@ -75,16 +94,15 @@ def _tiff_pages(data: bytes) -> list[Any]:
         suppress(ValueError, IndexError, struct.error),
         tifffile.TiffFile(io.BytesIO(data)) as tiff,
     ):
-        pages = (page.aspage() for page in tiff.pages)
-        return [page for page in pages if not (page.is_reduced or page.is_mask)]
+        return real_pages(tiff)
     return []
 
 
 def _why_unreadable(data: bytes) -> str:
     for page in _tiff_pages(data)[:1]:
         return (
-            f"is a TIFF with {page.samplesperpixel} bands of {page.dtype}, and only 8-bit grey "
-            "and RGB are read. Save three bands, scaled to 8 bits."
+            f"is a TIFF with {page.samplesperpixel} bands of {page.dtype}, which is no mask. "
+            "Save the mask with one band, or as 8-bit RGB."
         )
     if data.startswith(b"version https://git-lfs"):
         return "is only a Git LFS pointer. Run `git lfs pull`."
@@ -103,15 +121,18 @@ def has_deep_colour(image: Image.Image, data: bytes) -> bool:
     """Pillow keeps only the high byte of such values, which is often nearly nothing."""
     if image.mode.startswith(("I", "F")):
         return False
-    if image.format == "PPM":
-        header = re.sub(rb"#.*", b"", data[:1000]).split()
-        return header[0] in (b"P3", b"P6") and int(header[3]) > 255
-    if image.format == "PNG":
-        return data[PNG_BIT_DEPTH] == 16
-    return any(np.max(page.bitspersample) > 8 for page in _tiff_pages(data))
+    return is_deep(data) or any(np.max(page.bitspersample) > 8 for page in _tiff_pages(data))
 
 
-def stored_size(data: bytes, origin: object) -> Box:
+def is_deep(start: bytes) -> bool:
+    """Whether a file that starts so is a PNG or a PPM of 16 bits."""
+    if start[:2] in (b"P2", b"P3", b"P5", b"P6"):
+        limit = re.sub(rb"#.*", b"", start[:HEADER_BYTES]).split()[3:4]
+        return bool(limit) and limit[0].isdigit() and int(limit[0]) > 255
+    return start.startswith(b"\x89PNG") and start[PNG_BIT_DEPTH : PNG_BIT_DEPTH + 1] == b"\x10"
+
+
+def stored_size(data: bytes | IO[bytes], origin: object) -> Box:
     with _opened(data, origin) as image:
         return image.size
 
@@ -139,18 +160,6 @@ def open_single(data: bytes, origin: object) -> Image.Image:
             if 0 in page.extrasamples or page.samplesperpixel > len(image.getbands()):
                 raise InputError(f"{origin} {_why_unreadable(data)}")
         return _upright(image)
-
-
-def open_photo(data: bytes, origin: object) -> Image.Image:
-    image = open_single(data, origin)
-    if image.mode.startswith(("I", "F")) or has_deep_colour(image, data):
-        raise InputError(f"{origin} has more than 8 bits per pixel value. Convert it to 8 bits.")
-    return image
-
-
-def decode_image(data: bytes, origin: object) -> np.ndarray:
-    """Upright H×W×3 uint8 RGB."""
-    return as_rgb(open_photo(data, origin))
 
 
 def as_rgb(image: Image.Image) -> np.ndarray:

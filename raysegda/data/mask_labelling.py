@@ -1,6 +1,8 @@
 """From a folder's masks to each image's label."""
 
+import filecmp
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,12 +10,14 @@ from raysegda.data.class_search import as_black_and_white, own_class_list, start
 from raysegda.data.classes import read_classes
 from raysegda.data.images import name_clashes
 from raysegda.data.masks import Encoding
-from raysegda.data.pairing import Match
+from raysegda.data.pairing import Match, grouped
 from raysegda.data.roles import VOC_FOLDERS
 from raysegda.data.samples import Label, Labelling
 from raysegda.data.sources import portable
 from raysegda.data.tree import Entry, Tree, split_in
 from raysegda.errors import InputError
+
+COPIES = "Left out images without a mask that are copies of labelled ones elsewhere"
 
 
 def label_by_masks(
@@ -48,11 +52,15 @@ def label_by_masks(
     # Pictures beside the folders of images, such as a README's, are no part of the dataset.
     if all("/" in image.shown for image in found.labels):
         photos = [image for image in photos if "/" in image.shown]
+    namesakes = grouped(found.labels, lambda image: image.path.name)
     for image in (image for image in photos if image not in found.labels):
         if image.split and image.split not in expected:
             found.split_of[image] = image.split
         elif pairs[0][1].is_in(VOC_FOLDERS) and image in match_of:
             found.leave_out(image)
+        elif any(_same(image, other) for other in namesakes.get(image.path.name, [])):
+            found.remark(COPIES, image.path.name, image.split)
+            found.mentioned.add(image)
         elif image in match_of or (image.split and image.split not in labelled):
             found.problems.append(
                 f"{image} has no mask. Add one that is named as {pairs[0][1].shown} is after "
@@ -64,6 +72,12 @@ def label_by_masks(
         found.remark("Left out masks that have no image", mask.path.name, mask.split)
         found.mentioned.add(mask)
     return found
+
+
+def _same(first: Entry, second: Entry) -> bool:
+    with suppress(OSError):
+        return filecmp.cmp(first.path, second.path, shallow=False)
+    return False
 
 
 def _repeated(pairs: list[tuple[Entry, Entry]], side: int) -> list[tuple[Entry, Entry]]:

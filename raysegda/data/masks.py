@@ -53,9 +53,14 @@ class Encoding:
 
     def decode(self, data: bytes, origin: object) -> tuple[np.ndarray, str | None]:
         """H×W uint8 class indices, and a remark if values had to be rounded."""
-        image = open_single(data, origin)
+        return self.of_picture(open_single(data, origin), data, origin)
+
+    def of_picture(
+        self, image: Image.Image, data: bytes, origin: object
+    ) -> tuple[np.ndarray, str | None]:
+        """`data` is its file, if Pillow decoded that."""
         if self.numbered and image.mode in ("L", "I", "I;16"):
-            return self.numbered.decode(data, origin)
+            return self.numbered.of_picture(image, data, origin)
         if has_deep_colour(image, data) and not self.red_channel:
             raise InputError(
                 f"{origin} is a 16-bit colour {image.format}. Save it with one channel."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from raysegda.data.bands import Bands
 from raysegda.data.dataset import Dataset
 from raysegda.data.samples import DREW
 
@@ -17,6 +18,15 @@ class Overview:
     lines: list[str]
 
 
+def _band_lines(bands: Bands) -> list[str]:
+    if bands.low is None or bands.high is None:
+        return []
+    names = [f"{k} ({name})" if name else k for k, name in enumerate(bands.names, 1)]
+    ends = zip(names, bands.low, bands.high, strict=True)
+    ranges = [f"  band {name}: {low:.6g} to {high:.6g}" for name, low, high in ends]
+    return [f"Images: {bands}, whose usual ranges set the scaling:", *ranges]
+
+
 def overview(dataset: Dataset) -> Overview:
     manifest = dataset.manifest
     widths, heights = (dataset.index[side].to_numpy() for side in ("width", "height"))
@@ -25,10 +35,12 @@ def overview(dataset: Dataset) -> Overview:
     others = f" and {len(sizes) - SIZES_SHOWN} more" if len(sizes) > SIZES_SHOWN else ""
     megabytes = sum(shard.bytes for shard in manifest.shards) / 1e6
     kind = "labelled" if dataset.labelled else "unlabelled"
+    unit = "tiles" if manifest.tiled else "images"
     lines = [
-        f"{len(dataset):,} {kind} images, {megabytes:,.1f} MB, in {dataset.location}",
+        f"{len(dataset):,} {kind} {unit}, {megabytes:,.1f} MB, in {dataset.location}",
         f"Sizes: {', '.join(common)}{others}",
     ]
+    lines += _band_lines(manifest.bands)
     if manifest.conditions:
         counts = (f"{name} ({count:,})" for name, count in manifest.conditions.items())
         lines.append(f"Conditions, each also a dataset in its own folder: {', '.join(counts)}")

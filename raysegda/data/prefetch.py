@@ -19,3 +19,8 @@ def ahead(function: Callable[[A], B], items: Iterable[A], depth: int) -> Iterato
                 yield coming.popleft().result()
         while coming:
             yield coming.popleft().result()
+
+
+def side_by_side(function: Callable[[A], B], items: Iterable[A], count: int) -> Iterator[B]:
+    """`map` on `count` threads. If that is one, it is this one."""
+    return map(function, items) if count == 1 else ahead(function, items, count)

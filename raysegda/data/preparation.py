@@ -12,12 +12,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from raysegda.data.bands import MEASURED_IMAGES, Bands, common_bands, sample
 from raysegda.data.dataset import INDEX, MANIFEST, RECEIPTS, Dataset, Manifest, StoredFile
 from raysegda.data.images import is_picture
 from raysegda.data.masks import SPECKS
+from raysegda.data.prefetch import ahead
+from raysegda.data.rows import CUT
 from raysegda.data.samples import Remarks, Split
 from raysegda.data.shards import INDEX_SCHEMA, Receipt, ShardJob, shard_jobs
-from raysegda.data.sheets import contact_sheet
+from raysegda.data.sheets import contact_sheet, spread_rows
 from raysegda.errors import InputError, refuse
 from raysegda.storage.files import file_sizes, refuse_overwriting, remove_tree, write_bytes
 from raysegda.storage.locks import exclusive
@@ -76,8 +79,8 @@ def _refuse_writing_into(src: Path, splits: list[Split], out: Path) -> None:
         if _is_below(file.path, src)
         else (file.path.parent,)
         for split in splits
-        for sample in split.samples
-        for file in sample.files
+        for found in split.samples
+        for file in found.files
         # An annotation file beside the folders does not claim them all.
         if file.member is None and is_picture(file.path)
     }
@@ -132,7 +135,8 @@ class _Part:
         self.done = False
         if self.existing:
             manifest = self.existing.manifest
-            if manifest.classes != split.classes or manifest.count > len(split.samples):
+            has_more = manifest.count > len(split.samples) and not manifest.tiled
+            if manifest.classes != split.classes or has_more:
                 raise _different(location)
             self.done = manifest.source_stamp == self.stamp and not self.existing.problems()
 
@@ -160,7 +164,12 @@ class _Part:
                 "masks do, that may be a class: prepare without --classes to see the values, and "
                 "list them as `NAME = VALUE` or `void = VALUE`."
             )
-        return problems
+        return problems + self._bands()[1]
+
+    def _bands(self) -> tuple[Bands, list[str]]:
+        kinds = _merged(receipt.kinds for receipt in self.ordered())
+        parsed = {Bands.model_validate_json(kind): names for kind, names in kinds.items()}
+        return common_bands(parsed) if parsed else (Bands(), [])
 
     def _remarks(self) -> Remarks:
         return _merged([self.split.remarks, *(receipt.remarks for receipt in self.ordered())])
@@ -200,7 +209,12 @@ class _Part:
         index = pa.Table.from_pylist([row for r in receipts for row in r.index], INDEX_SCHEMA)
         if not len(index):
             raise InputError(f"No image is left for {self.folder}. Check the download.")
-        _publish(self.split, self.folder, index, shards, self._own())
+        imagery = {
+            "bands": self._bands()[0],
+            "to_scale": 2 * sum(receipt.to_scale for receipt in receipts) > len(index),
+            "tiled": CUT in self._remarks(),
+        }
+        _publish(self.split, self.folder, index, shards, self._own() | imagery)
 
     def _own(self) -> dict[str, Any]:
         fingerprint, remarks = self._fingerprint(), self._remarks()
@@ -218,6 +232,7 @@ def _join(split: Split, folder: Path, parts: list[_Part]) -> None:
     ]
     own = {
         "fingerprint": _digest([manifest.fingerprint for manifest in manifests]),
+        "bands": manifests[0].bands,
         "conditions": {condition: len(dataset) for condition, dataset in datasets.items()},
         "remarks": _merged([split.remarks, *(manifest.remarks for manifest in manifests)]),
     }
@@ -246,9 +261,28 @@ def _publish(
         shards=shards,
         **own,
     )
+    manifest = _measured(Dataset(folder, manifest))
     write_bytes(folder / CONTACT_SHEET, contact_sheet(Dataset(folder, manifest)))
     _write_manifest(folder, manifest)
     remove_tree(folder / RECEIPTS)
+
+
+def _measured(dataset: Dataset) -> Manifest:
+    """Its manifest, with each band's range and a remark on where there is no data."""
+    manifest = dataset.manifest
+    if manifest.bands.plain and manifest.bands.nodata is None:
+        return manifest
+    rows = spread_rows(dataset, MEASURED_IMAGES)
+    samples = list(ahead(lambda row: sample(dataset.image(row)), rows, 2))
+    shares = np.isnan(np.concatenate(samples)).mean(0)
+    gaps = [f"{share:.2%} of band {k + 1}" for k, share in enumerate(shares) if share]
+    gaps = [f"{shares[0]:.2%} of each band"] if gaps and not np.ptp(shares) else gaps
+    remarks: Remarks = manifest.remarks | (
+        {f"No data in about {', '.join(gaps)}": []} if gaps else {}
+    )
+    return manifest.model_copy(
+        update={"bands": manifest.bands.measured(samples), "remarks": remarks}
+    )
 
 
 def _write_manifest(folder: Path, manifest: Manifest) -> None:

@@ -1,14 +1,17 @@
 """What a reader finds in a download, before any file is decoded."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
 from raysegda.data.annotations.shapes import Drawing
-from raysegda.data.images import Box, resize_mask
+from raysegda.data.bands import missing
+from raysegda.data.images import VOID, Box, resize_mask
 from raysegda.data.masks import Encoding, MaskValue
+from raysegda.data.rasters import GdalRaster, Window, as_picture, open_mask
 from raysegda.data.sources import SourceFile
 from raysegda.data.tree import Entry
 from raysegda.errors import InputError
@@ -32,21 +35,48 @@ class Label:
     def mask_values(self, count: int) -> list[MaskValue]:
         return self.encoding.mask_values(count)
 
-    def read(self, size: Box, image: object) -> tuple[np.ndarray | None, str | None]:
-        """The class indices at the image's `size`, or None to leave it out, and a remark."""
-        mask, remark = self.encoding.decode(self.file.read(), self.file)
+    def windows(
+        self, size: Box, windows: list[Window]
+    ) -> Iterator[tuple[np.ndarray | None, str | None]]:
+        """For each, the class indices, or None to leave the image out, and a remark.
+
+        `size` is the image's.
+        """
+        with open_mask(self.file) as file:
+            if isinstance(file, bytes):
+                mask, remark = self._fitted(*self.encoding.decode(file, self.file), size)
+                yield from ((None if mask is None else mask[w], remark) for w in windows)
+            elif file.size != size:
+                raise wrong_size(self.file, file.size, size)
+            else:
+                yield from (self._of_window(file, window) for window in windows)
+
+    def _fitted(
+        self, mask: np.ndarray, remark: str | None, size: Box
+    ) -> tuple[np.ndarray | None, str | None]:
         if mask.shape == size[::-1]:
             return mask, remark
         if self.mismatch == "resize":
             return resize_mask(mask, size), RESIZED
         if self.mismatch == "leave out if turned" and mask.shape == size:
             return None, TURNED
-        raise wrong_size(self.file, mask, size)
+        raise wrong_size(self.file, mask.shape[::-1], size)
+
+    def _of_window(self, file: GdalRaster, window: Window) -> tuple[np.ndarray, str | None]:
+        """No data is void, unless its value is a class's: GIS programs often declare 0 so."""
+        values, palette = file.as_mask(window)
+        encoding = self.encoding.numbered or self.encoding
+        nodata = None if file.bands.nodata in encoding.classes else file.bands.nodata
+        absent = missing(values, nodata) if values.ndim == 2 else np.False_
+        if absent.any():
+            values = np.where(absent, np.array(encoding.levels[0]).astype(values.dtype), values)
+        mask, remark = self.encoding.of_picture(as_picture(values, palette), b"", self.file)
+        return np.where(absent, np.uint8(VOID), mask), remark
 
 
-def wrong_size(file: SourceFile, mask: np.ndarray, size: Box) -> InputError:
+def wrong_size(file: SourceFile, found: Sequence[int], size: Box) -> InputError:
     return InputError(
-        f"{file} is {mask.shape[1]}×{mask.shape[0]}, but its image is {size[0]}×{size[1]} when "
+        f"{file} is {found[0]}×{found[1]}, but its image is {size[0]}×{size[1]} when "
         "upright. Export both at one size and rotation."
     )
 
@@ -58,6 +88,8 @@ class Sample:
     label: Label | Drawing | None
     condition: str = ""
     valid: SourceFile | None = None  # a mask that is black where the label is void
+    nodata: float | None = None  # besides what the file declares
+    tile: int | None = None  # the side of the tiles; 0 for none, and None as the image's size asks
 
     @property
     def files(self) -> list[SourceFile]:

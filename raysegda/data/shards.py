@@ -7,16 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from raysegda.data.dataset import RECEIPTS, StoredFile
-from raysegda.data.images import VOID, Box, encode_png, open_photo, open_single
-from raysegda.data.masks import brightness, value_counts
-from raysegda.data.samples import Remarks, Sample, wrong_size
-from raysegda.data.sources import SourceFile
+from raysegda.data.rows import Rows
+from raysegda.data.samples import Remarks, Sample
 from raysegda.errors import InputError
 from raysegda.storage.files import atomic, file_sha256, write_bytes
 
@@ -33,8 +30,6 @@ INDEX_SCHEMA = pa.schema(
 )
 SHARD_SCHEMA = pa.schema([*INDEX_SCHEMA, ("image", pa.binary()), ("label", pa.binary())])
 
-BLANK = "Kept these images, although they are blank"
-
 
 class Receipt(BaseModel):
     stamp: str
@@ -43,6 +38,8 @@ class Receipt(BaseModel):
     digests: list[str] = []
     remarks: Remarks = {}
     problems: list[str] = []
+    kinds: dict[str, list[str]] = {}  # the images' names, by their Bands as JSON
+    to_scale: int = 0  # how many images are maps or tiles
 
 
 @dataclass(frozen=True)
@@ -95,46 +92,21 @@ class ShardJob:
         ) as writer:
             for sample in self.samples:
                 try:
-                    if row := self._row(sample, receipt):
-                        writer.write_table(pa.Table.from_pylist([row], SHARD_SCHEMA))
-                        receipt.index.append({key: row.get(key) for key in INDEX_SCHEMA.names})
+                    self._add(sample, writer, receipt)
                 except InputError as error:
                     receipt.problems.append(str(error))
 
-    def _row(self, sample: Sample, receipt: Receipt) -> dict[str, Any] | None:
-        """The image stays the file it was, which is lossless and no larger."""
-
-        def remark(text: str) -> None:
+    def _add(self, sample: Sample, writer: pq.ParquetWriter, receipt: Receipt) -> None:
+        rows, before = Rows(sample, self.class_count), len(receipt.index)
+        for row in rows:
+            writer.write_table(pa.Table.from_pylist([row.cells], SHARD_SCHEMA))
+            receipt.index.append({key: row.cells.get(key) for key in INDEX_SCHEMA.names})
+            receipt.digests.append(row.digest)
+        for text in sorted(rows.remarks):
             receipt.remarks.setdefault(text, []).append(sample.name)
-
-        data, label = sample.image.read(), sample.label
-        image = open_photo(data, sample.image)
-        width, height = image.size
-        row: dict[str, Any] = {"name": sample.name, "width": width, "height": height, "image": data}
-        digest = hashlib.sha256(data)
-        if label:
-            mask, note = label.read(image.size, sample.image)
-            if note:
-                remark(note)
-            if mask is None:
-                return None
-            if sample.valid:
-                mask = np.where(_inside(sample.valid, image.size), mask, np.uint8(VOID))
-            row["label"] = encode_png(mask)
-            row["class_pixels"] = value_counts(mask)[: self.class_count].tolist()
-            digest.update(mask.tobytes())
-        if image.getcolors(1):
-            remark(BLANK)
-        receipt.digests.append(digest.hexdigest())
-        return row
-
-
-def _inside(valid: SourceFile, size: Box) -> np.ndarray:
-    """The bright pixels of a mask of 0 and 1, or of black and white."""
-    greys = brightness(open_single(valid.read(), valid))
-    if greys.shape != size[::-1]:
-        raise wrong_size(valid, greys, size)
-    return greys > greys.max() / 2
+        if added := len(receipt.index) - before:
+            receipt.kinds.setdefault(rows.bands.model_dump_json(), []).append(sample.name)
+            receipt.to_scale += added * rows.to_scale
 
 
 def shard_jobs(folder: Path, samples: Sequence[Sample], class_count: int) -> list[ShardJob]:

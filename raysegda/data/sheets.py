@@ -54,7 +54,7 @@ def spread_rows(dataset: Dataset, count: int) -> list[int]:
 
 def contact_sheet(dataset: Dataset) -> bytes:
     """Images from all over the dataset, each beside its label as it was decoded."""
-    readers = {"image": dataset.image} | ({"label": dataset.label} if dataset.labelled else {})
+    readers = {"image": dataset.picture} | ({"label": dataset.label} if dataset.labelled else {})
     groups = CONTACT_COLUMNS // len(readers)
     rows = spread_rows(dataset, CONTACT_ROWS * groups)
     columns = [

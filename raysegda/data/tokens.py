@@ -12,5 +12,5 @@ def cell_size(token_size: int) -> float:
 
 def grid_of(size: Sequence[int], pitch: float) -> tuple[int, int]:
     """How many tokens or cells cover each side."""
-    first, second = (max(1, round(side / pitch)) for side in size)
+    first, second = (max(1, round(side / float(pitch))) for side in size)
     return first, second

@@ -16,6 +16,7 @@ from raysegda.inference import score_table
 from raysegda.inference.confusion_plot import confusion_plot
 from raysegda.inference.scoring import ImageScores
 from raysegda.models.interface import Model
+from raysegda.models.suiting import suited_to
 from raysegda.storage.documents import data_uri
 
 WORST = 8
@@ -26,6 +27,7 @@ WRONG, RIGHT = (213, 50, 30), (235, 235, 235)
 def evaluation_report(
     title: str, model: Model, dataset: Dataset, scores: Scores, images: Sequence[ImageScores]
 ) -> str:
+    model = suited_to(model, dataset)
     scored = [image for image in images if image.main_iou is not None]
     worst = sorted(scored, key=lambda image: image.main_iou or 0)[:WORST]
     pages = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
@@ -56,7 +58,7 @@ def error_map(label: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 def _pictures(model: Model, dataset: Dataset, row: int) -> dict[str, str]:
     image, label = dataset.image(row), dataset.label(row)
-    mask, small = model.segment(image), fit_image(image, BOX)
+    mask, small = model.segment(image), fit_image(model.intake.picture(image), BOX)
     size = small.shape[1], small.shape[0]
     pictures = {
         "image": small,

@@ -9,6 +9,7 @@ from raysegda.data.dataset import Dataset
 from raysegda.data.metrics import Scores, boundary_scores, by_class, scores_from
 from raysegda.inference.held_out import seen_images
 from raysegda.models.interface import Model
+from raysegda.models.suiting import remarks, suited_to
 from raysegda.runs.caveats import weak_classes
 from raysegda.storage.documents import as_csv
 from raysegda.train.counting import count_pixels, scores_of
@@ -36,6 +37,7 @@ def score(
 ) -> tuple[Scores, list[ImageScores]]:
     classes, names = model.classes, dataset.index["name"].to_pylist()
     images: list[ImageScores] = []
+    model = suited_to(model, dataset)
 
     def look_at(row: int, label: np.ndarray, mask: np.ndarray, matrix: np.ndarray) -> None:
         boundary = by_class(classes, boundary_scores(label, mask, len(classes)))
@@ -50,6 +52,7 @@ def score(
         rest = rest[condition.count :]
     seen = seen_images(model.trained_on, dataset)
     caveats = [_leak(len(seen)), weak_classes(scores.iou, model.unscored)]
+    caveats += remarks(model, dataset.manifest.bands)
     scores = replace(scores, conditions=conditions, caveats=list(filter(None, caveats)))
     return _with_boundary(scores, images), images
 

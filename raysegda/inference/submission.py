@@ -16,7 +16,7 @@ from raysegda.data.images import Box, encode_png, stored_size
 from raysegda.data.layouts import CITYSCAPES_IDS, LAYOUTS
 from raysegda.data.prefetch import ahead
 from raysegda.errors import InputError, refuse, suggestion
-from raysegda.inference.prediction import Picture
+from raysegda.inference.pictures import Picture
 from raysegda.storage.outputs import Outputs
 
 CONFIDENCE = "confidence/"

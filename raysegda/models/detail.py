@@ -5,8 +5,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from raysegda.models.heads import Head, Output
-from raysegda.models.layers import channels_last, resize, stretch_to_multiple
+from raysegda.models.layers import channels_last, pointwise, resize, stretch_to_multiple
 from raysegda.models.losses import Criterion, class_shares
+from raysegda.models.spectral import MEAN, STD
 
 TOKEN_DROPOUT = 0.2
 COARSE_WEIGHT = 0.5
@@ -53,26 +54,29 @@ def _unit(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
 class DetailHead(Head):
     """An MLP gives coarse logits from the tokens, and a small U-Net on the pixels corrects them."""
 
-    def __init__(self, channels: int, width: int, class_count: int, stride: int) -> None:
+    def __init__(
+        self, channels: int, width: int, class_count: int, stride: int, bands: int = 3
+    ) -> None:
         super().__init__()
         self.width, self.stride, fine = width, stride, max(width // NARROWING, 4)
+        self.bands = bands
         self.dropout = nn.Dropout2d(TOKEN_DROPOUT)
         self.embed = nn.Linear(channels, width)
         self.blend = nn.Conv2d(width, width, 3, padding=1, groups=width, padding_mode="replicate")
         self.classifier, self.context = nn.Linear(width, class_count), nn.Linear(width, 2 * fine)
-        self.down = nn.ModuleList([_unit(3, fine, 2), _unit(fine, 2 * fine, 2)])
+        self.down = nn.ModuleList([_unit(bands, fine, 2), _unit(fine, 2 * fine, 2)])
         self.middle = _unit(2 * fine, 2 * fine)
         self.lateral, self.up = nn.Linear(2 * fine, fine), _unit(fine, fine)
         self.correction = nn.Linear(fine, class_count * (2 // stride) ** 2)
         nn.init.zeros_(self.correction.weight)
 
     def forward(self, features: list[Tensor], images: Tensor) -> Output:
-        hidden = F.gelu(_pointwise(self.embed, self.dropout(features[0])))
+        hidden = F.gelu(pointwise(self.embed, self.dropout(features[0])))
         hidden = hidden + self.blend(hidden)
-        coarse = _pointwise(self.classifier, hidden).float()
+        coarse = pointwise(self.classifier, hidden).float()
         images = stretch_to_multiple(images, 4)
         height, width = images.shape[-2:]
-        context = resize(_pointwise(self.context, hidden), (height // 4, width // 4))
+        context = resize(pointwise(self.context, hidden), (height // 4, width // 4))
         if self.training or torch.compiler.is_exporting():
             fine = self._correction(images, context)
         else:
@@ -89,12 +93,15 @@ class DetailHead(Head):
 
     def _correction(self, images: Tensor, context: Tensor) -> Tensor:
         with torch.autocast(images.device.type, enabled=False):
-            pixels = channels_last(images)
+            pixels = channels_last(images[:, :3])
             pixels = local_contrast(recoloured(pixels) if self.training else pixels)
+            if self.bands > 3:
+                # Further bands keep their level, which is mostly what they are measured for.
+                pixels = channels_last(torch.cat([pixels, (images[:, 3:] - MEAN) / STD], 1))
         half = self.down[0](pixels)
         quarter = self.middle(self.down[1](half) + context)
-        half = self.up(half + resize(_pointwise(self.lateral, quarter), half.shape[-2:]))
-        fine = _pointwise(self.correction, half).float()
+        half = self.up(half + resize(pointwise(self.lateral, quarter), half.shape[-2:]))
+        fine = pointwise(self.correction, half).float()
         return F.pixel_shuffle(fine, 2) if self.stride == 1 else fine
 
     def loss(self, output: Output, labels: Tensor, weights: Tensor, criterion: Criterion) -> Tensor:
@@ -106,8 +113,3 @@ class DetailHead(Head):
         return fine + COARSE_WEIGHT * F.cross_entropy(
             output.coarse, coarse, criterion.class_weights
         )
-
-
-def _pointwise(layer: nn.Linear, maps: Tensor) -> Tensor:
-    """A 1×1 convolution, but without a kernel that depends on the number of threads."""
-    return layer(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)

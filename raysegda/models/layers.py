@@ -16,7 +16,9 @@ def resize(maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Te
     # An exported graph also serves sizes that differ where the example's happen to be equal.
     if not torch.compiler.is_exporting() and tuple(maps.shape[-2:]) == tuple(size):
         return maps
-    return F.interpolate(maps, tuple(size), mode="bilinear", align_corners=align_corners)
+    resized = F.interpolate(maps, tuple(size), mode="bilinear", align_corners=align_corners)
+    # CUDA's autocast resizes in fp32, and the layers after it would keep that for their gradients.
+    return resized.to(maps.dtype)
 
 
 def stretch_to_multiple(images: Tensor, multiple: int) -> Tensor:
@@ -28,8 +30,14 @@ def channels_last(maps: Tensor) -> Tensor:
 
 
 def as_images(pixels: Tensor) -> Tensor:
-    """N×H×W×3 uint8 to N×3×H×W in [0, 1], channels-last."""
-    return pixels.permute(0, 3, 1, 2) / 255
+    """N×H×W×C frames to N×C×H×W in [0, 1], channels-last. Floats are in that range already."""
+    images = pixels.permute(0, 3, 1, 2)
+    return images if images.is_floating_point() else images / 255
+
+
+def pointwise(layer: nn.Linear, maps: Tensor) -> Tensor:
+    """A 1×1 convolution, but without a kernel that depends on the number of threads."""
+    return layer(maps.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
 def dilated_depthwise(maps: Tensor, weight: Tensor, dilation: int) -> Tensor:

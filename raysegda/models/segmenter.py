@@ -4,14 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from raysegda.config.schema import Architecture
+from raysegda.data.intake import channels
 from raysegda.models.encoders import Encoder, build_encoder
 from raysegda.models.heads import Head, Output, build_head
 from raysegda.models.layers import channels_last
 from raysegda.models.losses import Criterion
+from raysegda.models.spectral import MEAN, STD, Spectral, Tint
 
 
 class Segmenter(nn.Module):
-    """Takes RGB in [0, 1]."""
+    """Takes RGB in [0, 1], and then any further bands."""
 
     mean: Tensor
     std: Tensor
@@ -21,9 +23,13 @@ class Segmenter(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder, self.head = self.build(architecture, class_count, pretrained)
-        for name in ("mean", "std"):
-            values = torch.tensor(getattr(architecture, name)).view(1, 3, 1, 1)
-            self.register_buffer(name, values, persistent=False)
+        count = len(channels(architecture.bands))
+        for name, further in (("mean", MEAN), ("std", STD)):
+            values = torch.tensor([*getattr(architecture, name), *[further] * (count - 3)])
+            self.register_buffer(name, values.view(1, count, 1, 1), persistent=False)
+        self.spectral = Spectral(count, class_count) if count > 3 else None
+        # Tokens must not depend on what is learned, as a frozen encoder's are computed once.
+        self.tint = Tint(count) if count > 3 and architecture.head != "detail" else None
 
     def build(
         self, architecture: Architecture, class_count: int, pretrained: bool | str
@@ -31,8 +37,15 @@ class Segmenter(nn.Module):
         encoder = build_encoder(architecture, pretrained)
         return encoder, build_head(architecture.head, architecture, encoder.channels, class_count)
 
-    def normalise(self, images: Tensor) -> Tensor:
+    def standardised(self, images: Tensor) -> Tensor:
         return channels_last((images - self.mean) / self.std)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        """The three channels that an encoder takes."""
+        images = self.standardised(images)
+        if self.spectral is None:
+            return images
+        return channels_last(self.tint(images) if self.tint else images[:, :3])
 
     def encoder_input(self, images: Tensor) -> Tensor:
         """What `Output.features` are computed from."""
@@ -40,7 +53,14 @@ class Segmenter(nn.Module):
 
     def forward(self, images: Tensor, tokens: Tensor | None = None) -> Output:
         """Only a network with a frozen encoder is given `tokens`."""
-        return self.head(self.encoder(self.encoder_input(images)), images)
+        return self.decode(self.encoder(self.encoder_input(images)), images)
+
+    def decode(self, features: list[Tensor], images: Tensor) -> Output:
+        output = self.head(features, images)
+        if self.spectral:
+            further = self.spectral(self.standardised(images), output.logits.shape[-2:])
+            output.logits = output.logits + further
+        return output
 
     def loss(self, output: Output, labels: Tensor, weights: Tensor, criterion: Criterion) -> Tensor:
         return self.head.loss(output, labels, weights, criterion)

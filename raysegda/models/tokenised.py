@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from raysegda.config.schema import Architecture
 from raysegda.data.arrays import cached_array
+from raysegda.data.intake import channels
 from raysegda.data.tokens import cell_size, grid_of
 from raysegda.models.detail import DetailHead
 from raysegda.models.encoders import build_encoder
@@ -61,7 +62,7 @@ class Tokeniser(nn.Module):
         grid = grid_of(images.shape[-2:], self.token_size)
         size = [self.network.patch * count for count in grid]
         with torch.autocast(images.device.type, enabled=False):
-            shrinks = size[0] < images.shape[2]
+            shrinks = self.network.patch < self.token_size
             images = F.interpolate(images, size, mode="bilinear", antialias=shrinks)
         maps = [resize(maps, grid) for maps in self.network(channels_last(images))[-2:]]
         tokens = torch.cat(maps, 1).permute(0, 2, 3, 1)
@@ -78,14 +79,14 @@ class TokenSegmenter(Segmenter):
     ) -> tuple[Any, Head]:
         encoder, self.cell = Tokeniser(architecture, pretrained), cell_size(architecture.token_size)
         sizes = encoder.channels[0], architecture.width, class_count, architecture.detail_stride
-        return encoder, DetailHead(*sizes)
+        return encoder, DetailHead(*sizes, len(channels(architecture.bands)))
 
     def forward(self, images: Tensor, tokens: Tensor | None = None) -> Output:
         """`tokens` stand in for the encoder's, which a frozen one makes of the whole frame."""
         if tokens is None:
             (tokens,) = self.encoder(self.encoder_input(images))
         cells = resize(channels_last(tokens.float()), grid_of(images.shape[-2:], self.cell))
-        return self.head([cells], images)
+        return self.decode([cells], images)
 
 
 class TokenCache:
@@ -96,12 +97,12 @@ class TokenCache:
         encoder, device = network.encoder, network.mean.device
         # Other kernels round differently, and a resumed run must find what it would compute.
         kernels = torch.__version__, device.type, torch.backends.cpu.get_cpu_capability(), dtype
-        settings = encoder.token_size, network.mean.tolist(), network.std.tolist()
+        settings = encoder.token_size, network.mean[:, :3].tolist(), network.std[:, :3].tolist()
         facts = encoder.sha256, type(encoder.network), settings, kernels
         self._folder = f"{CACHE}/{hashlib.sha256(repr(facts).encode()).hexdigest()[:24]}"
 
     def name_of(self, frame: np.ndarray) -> str:
-        digest = hashlib.sha256(np.ascontiguousarray(frame).data).hexdigest()[:32]
+        digest = hashlib.sha256(np.ascontiguousarray(frame[..., :3]).data).hexdigest()[:32]
         return f"{self._folder}/{digest}-{frame.shape[1]}x{frame.shape[0]}"
 
     def read(self, name: str, frame: Callable[[], np.ndarray]) -> np.ndarray:

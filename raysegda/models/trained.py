@@ -12,9 +12,11 @@ from torch import Tensor, nn
 from raysegda.config.inference import Inference
 from raysegda.config.schema import Architecture
 from raysegda.config.types import AUTO, Precision
+from raysegda.data.blending import segment_whole
 from raysegda.data.images import Box, fit_image, fitted_size
-from raysegda.errors import InputError
+from raysegda.data.intake import Intake
 from raysegda.models.confidence import upsampled_confidence
+from raysegda.models.devices import best_device
 from raysegda.models.layers import as_images, resize
 from raysegda.models.networks import load_network
 from raysegda.models.precision import autocast, compute_dtype
@@ -53,18 +55,21 @@ class TrainedModel:
     trained_on: dict[str, str] = field(default_factory=dict)  # as in StoredModel
     # During training, a frozen encoder's tokens of a frame come from the cache.
     tokens_of: Callable[[np.ndarray], Tensor] | None = None
+    intake: Intake = field(default_factory=Intake)
+    at_once: int = field(default=1, init=False)  # Torch spreads each image over the cores.
 
     def save(self, path: Path, frozen_norm: bool = False, mlflow_run_id: str | None = None) -> None:
         use = self.classes, self.frame_size, self.window, self.unscored, self.precision
         origin = frozen_norm, mlflow_run_id, self.trained_on
-        StoredModel(self.architecture, plain_weights(self.network), *use, *origin).write(path)
+        weights = plain_weights(self.network)
+        StoredModel(self.architecture, weights, *use, *origin).write(path)
 
     @classmethod
     def load(cls, path: Path, inference: Inference | None = None) -> "TrainedModel":
         """On the GPU if there is one."""
         stored = read_model(path)
         network = load_network(stored, path).eval()
-        place(network, torch.device("cuda" if torch.cuda.is_available() else "cpu"))
+        place(network, best_device())
         use = stored.classes, stored.frame_size, stored.window, stored.unscored, stored.precision
         return cls(
             network,
@@ -75,21 +80,42 @@ class TrainedModel:
         )
 
     def segment(self, image: np.ndarray) -> np.ndarray:
-        """H×W×3 uint8 RGB to H×W uint8 class indices.
+        """H×W×3 uint8 RGB, or the bands and type that it was trained for, to H×W class indices.
 
         Validation, `predict` and the served model all end here, so their masks agree.
         """
+        if tile := self._tile(image):
+            return segment_whole(self.probabilities, image, tile)[0]
         with self._enough_threads():
             scores, corners = self._scores(image)[0], self.architecture.align_corners
             return upsampled_argmax(scores, image.shape[:2], corners).cpu().numpy()
 
     def segment_with_confidence(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`segment`'s mask, and the probability of each pixel's class as uint8 of 0 to 255."""
-        are_logits = len(self.inference.scales) == 1 and not self.inference.flip
+        if tile := self._tile(image):
+            return segment_whole(self.probabilities, image, tile)
         with self._enough_threads():
             scores = self._scores(image)[0], image.shape[:2], self.architecture.align_corners
-            maps = upsampled_argmax(*scores), upsampled_confidence(*scores, are_logits)
+            maps = upsampled_argmax(*scores), upsampled_confidence(*scores, self._has_one_view)
             return maps[0].cpu().numpy(), maps[1].cpu().numpy()
+
+    def probabilities(self, image: np.ndarray) -> np.ndarray:
+        """K×H×W float32, of the image taken whole."""
+        self.intake.check(image)
+        with self._enough_threads():
+            scores = self._scores(image).contiguous()
+            scores = resize(scores, image.shape[:2], self.architecture.align_corners)[0]
+            return (
+                (scores.softmax(0) if self._has_one_view else scores / scores.sum(0)).cpu().numpy()
+            )
+
+    @property
+    def _has_one_view(self) -> bool:
+        return len(self.inference.scales) == 1 and not self.inference.flip
+
+    def _tile(self, image: np.ndarray) -> Box | None:
+        self.intake.check(image)
+        return self.intake.tile_for(image.shape[1::-1])
 
     @contextmanager
     def _enough_threads(self) -> Iterator[None]:
@@ -102,11 +128,11 @@ class TrainedModel:
 
     def _scores(self, image: np.ndarray) -> Tensor:
         """Logits; or, with several views, their probabilities summed at the largest frame."""
-        _check_image(image)
-        width, height = fitted_size(image.shape[1], image.shape[0], self.frame_size)
+        image, own = self.intake.scaled(image), (image.shape[1], image.shape[0])
+        width, height = fitted_size(*own, self.intake.frame_box(own, self.frame_size))
         boxes = [(round(s * width), round(s * height)) for s in sorted(self.inference.scales)]
         frames = [fit_image(image, box) for box in boxes]
-        if len(frames) == 1 and not self.inference.flip:
+        if self._has_one_view:
             return self.logits(frames[0])
         size, corners = frames[-1].shape[:2], self.architecture.align_corners
         total = self.network.mean.new_zeros(1, len(self.classes), *size)
@@ -119,7 +145,7 @@ class TrainedModel:
 
     @torch.no_grad()
     def logits(self, frame: np.ndarray) -> Tensor:
-        """1×K×h×w for an image that is already at the model's frame size."""
+        """1×K×h×w for an image that is already scaled, and at the model's frame size."""
         device, asked = self.network.mean.device, self.inference
         images = as_images(torch.tensor(frame, device=device)[None])
         images = resize(images, [max(side, MIN_SIDE) for side in images.shape[-2:]])
@@ -135,15 +161,3 @@ class TrainedModel:
             corners = self.architecture.align_corners
             pieces = (resize(self.network(c).logits, c.shape[-2:], corners) for c in crops)
             return average(pieces, windows)
-
-
-def _check_image(image: object) -> None:
-    found = type(image).__name__
-    if isinstance(image, np.ndarray):
-        if image.dtype == np.uint8 and image.shape[2:] == (3,) and image.size:
-            return
-        found = f"{image.dtype} of shape {image.shape}"
-    raise InputError(
-        f"The image must be an H×W×3 array of uint8 RGB, from 0 to 255, but is {found}. "
-        "Convert floats from 0 to 1 with (255 * image).round().astype('uint8')."
-    )

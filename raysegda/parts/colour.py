@@ -1,4 +1,7 @@
-"""Batched colour operations on N×3×H×W images in [0, 1], with one factor per image."""
+"""Batched colour operations on N×3×H×W images in [0, 1], with one factor per image.
+
+Further bands after the three colours pass through unchanged.
+"""
 
 from collections.abc import Callable, Iterable
 
@@ -8,8 +11,18 @@ from torch import Tensor
 
 
 def grey(images: Tensor) -> Tensor:
-    red, green, blue = images.split(1, 1)
+    red, green, blue = images[:, :3].split(1, 1)
     return 0.2989 * red + 0.587 * green + 0.114 * blue
+
+
+def with_colours(images: Tensor, colours: Tensor) -> Tensor:
+    """`images` with its first three channels replaced by `colours`, which may be one grey."""
+    colours = colours.expand(-1, 3, -1, -1)
+    return colours if images.shape[1] == 3 else torch.cat([colours, images[:, 3:]], 1)
+
+
+def greyed(images: Tensor) -> Tensor:
+    return with_colours(images, grey(images))
 
 
 def scale_saturation(images: Tensor, factor: Tensor) -> Tensor:
@@ -57,6 +70,7 @@ def blend_jitter(
         lambda images, amount: images.lerp(grey(images), -strength * amount),
         lambda images, amount: rotate_hue(images, turns * amount),
     )
+    colours = images[:, :3]
     for index in order:
-        images = jitters[index](images, amounts[index]).clamp(0, 1)
-    return images
+        colours = jitters[index](colours, amounts[index]).clamp(0, 1)
+    return with_colours(images, colours)

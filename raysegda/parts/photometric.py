@@ -8,7 +8,7 @@ from torch import Tensor
 
 from raysegda.config.schema import MixSettings
 from raysegda.parts.base import Group, Part, View, on_device
-from raysegda.parts.colour import gaussian_blur, rotate_hue, scale_saturation
+from raysegda.parts.colour import gaussian_blur, rotate_hue, scale_saturation, with_colours
 
 STRENGTH = 0.2
 SIGMA = (0.15, 1.15)
@@ -32,9 +32,10 @@ def jitter_and_blur(images: Tensor, settings: MixSettings, rng: np.random.Genera
     sigma = on_device(rng.uniform(*SIGMA, shape), images)
     images = images.contiguous()
     if jitter:
-        images = images.clamp(0, 1)  # Fourier adaptation leaves the range.
+        colours = images[:, :3].clamp(0, 1)  # Fourier adaptation leaves the range.
         for index in order:
-            images = JITTERS[index](images, amounts[index]).clamp(0, 1)
+            colours = JITTERS[index](colours, amounts[index]).clamp(0, 1)
+        images = with_colours(images, colours)
     return gaussian_blur(images, sigma, RADIUS) if blur else images
 
 

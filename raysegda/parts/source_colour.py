@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from raysegda.parts.base import Group, Part, View, on_device
-from raysegda.parts.colour import blend_jitter, gaussian_blur, grey
+from raysegda.parts.colour import blend_jitter, gaussian_blur, greyed
 
 JITTER_SHARE, STRENGTH, HUE_TURNS = 0.8, 0.8, 0.4
 GREY_SHARE = 0.1
@@ -22,9 +22,9 @@ class SourceColour(Part):
 
 
 def _recolour(image: Tensor, rng: np.random.Generator) -> Tensor:
-    jitter, greyed, blur = rng.random(3) < (JITTER_SHARE, GREY_SHARE, BLUR_SHARE)
+    jitter, grey, blur = rng.random(3) < (JITTER_SHARE, GREY_SHARE, BLUR_SHARE)
     amounts, order = on_device(rng.uniform(-1, 1, 4), image), rng.permutation(4)
     sigma = on_device(rng.uniform(*SIGMA, 1), image)
     image = blend_jitter(image, amounts, order, STRENGTH, HUE_TURNS) if jitter else image
-    image = grey(image).expand_as(image) if greyed else image
+    image = greyed(image) if grey else image
     return gaussian_blur(image, sigma, BLUR_RADIUS) if blur else image

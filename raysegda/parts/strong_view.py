@@ -10,7 +10,7 @@ from torch import Tensor
 from raysegda.data.plan import INNER, PADDING
 from raysegda.data.tokens import cell_size, grid_of
 from raysegda.parts.base import Group, Part, View, on_device
-from raysegda.parts.colour import blend_jitter, gaussian_blur, grey
+from raysegda.parts.colour import blend_jitter, gaussian_blur, greyed
 from raysegda.parts.masking import random_cells
 
 BLUR_SHARE, SIGMA, BLUR_RADIUS = 0.5, (0.1, 2.0), 2
@@ -63,5 +63,5 @@ class StrongView(Part):
         if jitter:
             image = blend_jitter(image, amounts, order, STRENGTH, HUE_TURNS)
         else:
-            image = grey(image).expand_as(image)
+            image = greyed(image)
         return torch.where(hidden, self.context.student.mean, image) if cutout else image

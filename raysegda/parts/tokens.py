@@ -11,8 +11,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from raysegda.data.images import Box
+from raysegda.data.labelled import LabelledFrames
 from raysegda.data.tokens import grid_of
 from raysegda.data.training_frames import TrainingFrames
+from raysegda.models.copying import sent
 from raysegda.models.tokenised import TokenCache
 from raysegda.storage.retry import WAITS
 
@@ -20,7 +22,7 @@ QUIET_SECONDS = 3
 
 
 class FrameTokens:
-    def __init__(self, cache: TokenCache, frames: TrainingFrames) -> None:
+    def __init__(self, cache: TokenCache, frames: TrainingFrames | LabelledFrames) -> None:
         self.cache, self.frames = cache, frames
         self._known: dict[int, tuple[str, tuple[int, ...]]] = {}  # each entry and frame size
 
@@ -47,7 +49,7 @@ class FrameTokens:
     def of_crops(self, picks: Sequence[Sequence[int]], size: Box) -> Tensor:
         """N×C×h×w, for the sample plan's picks."""
         crops = torch.stack([self._of_crop(size, *pick) for pick in picks])
-        return crops.to(self.cache.network.mean.device).permute(0, 3, 1, 2)
+        return sent(crops, self.cache.network.mean.device).permute(0, 3, 1, 2)
 
     def of_pasted(self, row: int, origins: np.ndarray, cells: Sequence[int]) -> Tensor:
         """C×h×w: for each cell, the token under one of the pixels that were pasted into it."""

@@ -6,9 +6,10 @@ import numpy as np
 
 from raysegda.data.dataset import Dataset
 from raysegda.data.metrics import Scores, confusion_matrix, scores_from
-from raysegda.data.prefetch import ahead
+from raysegda.data.prefetch import ahead, side_by_side
 from raysegda.models.allocator import keep_freed_memory
 from raysegda.models.interface import Model
+from raysegda.models.suiting import suited_to
 
 READ_AHEAD = 4
 OPEN_DOMAIN = "overcast"  # C-Driving is scored with it, and without it as "compound"
@@ -22,12 +23,13 @@ def count_pixels(
 ) -> np.ndarray:
     """A confusion matrix for each of the dataset's conditions."""
     keep_freed_memory()
+    model = suited_to(model, dataset)
     counts, size = _conditions(dataset), len(model.classes)
     condition_of = np.repeat(np.arange(len(counts)), list(counts.values()))
     matrices = np.zeros((len(counts), size, size), np.int64)
     pairs = ahead(lambda row: (dataset.image(row), dataset.label(row)), rows, READ_AHEAD)
-    for row, (image, label) in zip(rows, pairs, strict=True):
-        mask = model.segment(image)
+    masks = side_by_side(lambda pair: (model.segment(pair[0]), pair[1]), pairs, model.at_once)
+    for row, (mask, label) in zip(rows, masks, strict=True):
         matrix = confusion_matrix(label, mask, size)
         matrices[condition_of[row]] += matrix
         if observe:

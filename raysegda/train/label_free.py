@@ -11,6 +11,7 @@ from torch import Tensor
 from raysegda.config.criteria import metric_of
 from raysegda.data.frames import Frames
 from raysegda.data.images import fit_image
+from raysegda.data.labelled import LabelledFrames
 from raysegda.data.metrics import class_iou, confusion_matrix
 from raysegda.data.plan import SamplePlan
 from raysegda.data.seeding import generator
@@ -80,7 +81,7 @@ def scores_of(readings: list[Reading], source: np.ndarray | None) -> dict[str, f
     return {name: float(100 * value) if sound else 0.0 for name, value in scores.items()}
 
 
-def _my_rows(frames: TrainingFrames) -> list[int]:
+def _my_rows(frames: TrainingFrames | LabelledFrames) -> list[int]:
     rows = frames.scored_rows()
     return [rows[index] for index in distributed.shard(len(rows))]
 
@@ -101,7 +102,7 @@ def _read(model: TrainedModel, frames: Frames, row: int) -> Reading:
     )
 
 
-def _on_source(model: TrainedModel, frames: Frames, row: int) -> np.ndarray:
+def _on_source(model: TrainedModel, frames: LabelledFrames, row: int) -> np.ndarray:
     frame = frames.image(row)
     predicted = _labels(model, model.logits(frame)[0], frame)
     return confusion_matrix(frames.label(row), predicted, len(model.classes))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from raysegda.data.dataset import Dataset
 from raysegda.data.sheets import sheet, spread_rows, tile
+from raysegda.models.suiting import suited_to
 from raysegda.models.trained import TrainedModel
 from raysegda.parts.base import Group, evaluating
 from raysegda.storage.files import write_bytes
@@ -36,15 +37,18 @@ def save_panel(path: Path, group: Group) -> None:
 
 def save_predictions(path: Path, model: TrainedModel, dataset: Dataset, labelled: bool) -> None:
     rows = spread_rows(dataset, SAMPLE_ROWS)
-    images = [dataset.image(row) for row in rows]
+    images, own = [dataset.image(row) for row in rows], suited_to(model, dataset)
     with evaluating(model.network):
-        masks = [model.segment(image) for image in images]
+        masks = [own.segment(image) for image in images]
+    images = [own.intake.picture(image) for image in images]
     labels = {"label": [dataset.label(row) for row in rows]} if labelled else {}
     save_sheet(path, {"image": images, **labels, "prediction": masks})
 
 
 def _pixels(images: Tensor) -> list[np.ndarray]:
-    return list((images.clamp(0, 1) * 255).byte().permute(0, 2, 3, 1)[:SAMPLE_ROWS].cpu().numpy())
+    return list(
+        (images[:, :3].clamp(0, 1) * 255).byte().permute(0, 2, 3, 1)[:SAMPLE_ROWS].cpu().numpy()
+    )
 
 
 def _masks(labels: Tensor) -> list[np.ndarray]:
