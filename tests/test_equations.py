@@ -126,9 +126,9 @@ def test_eq_6_and_9_to_15_prn_labels_and_losses(tiny, step, noise_mask):
     assert torch.equal(clean_input, target)
     assert_close(from_source[0][0], naive_swap(source[0], target[0], 0.2))  # Eq. 7
     assert_close(from_target[0][0], naive_swap(target[0], source[0], 0.2))  # Eq. 11
-    trusted = noise[:, 0].sigmoid() <= 0.5
-    if step == 0 or not noise_mask:
-        trusted = refined.softmax(1).amax(1) > 0.3
+    trusted = refined.softmax(1).amax(1) > 0.3
+    if step and noise_mask:
+        trusted &= noise[:, 0].sigmoid() <= 0.5
     assert 0 < trusted.float().mean() < 1
     labels = group.source.labels
     expected = {
@@ -165,12 +165,27 @@ def test_mixed_view_takes_source_pixels_where_chosen_or_noisy(tiny):
     priority = torch.from_numpy(group.rng("classmix").random((2, 256))).float()
     chosen = class_mask(group.source.labels, priority)
     assert (group.noisy & ~chosen).any()
-    pasted = chosen | group.noisy
-    assert_close(images, torch.where(pasted[:, None], group.source.images, group.target))
-    labels = torch.where(pasted, group.source.labels, group.pseudo.labels)
+    pasted, donors = chosen | group.noisy, group.rng("prn donors").integers(2, size=2).tolist()
+    assert donors != [0, 1]
+    source = group.source
+    expected = torch.where(group.noisy[:, None], source.images[donors], group.target)
+    assert_close(images, torch.where(chosen[:, None], source.images, expected))
+    labels = torch.where(group.noisy, source.labels[donors], group.pseudo.labels)
+    labels = torch.where(chosen, source.labels, labels)
     weights = torch.where(pasted, 1, group.pseudo.weights)
     expected = naive_cross_entropy(output.logits, labels, weights)
     assert float(losses["loss/target"]) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("replaced", [True, False])
+def test_contrast_skips_only_the_noisy_pixels_that_keep_their_guess(tiny, replaced):
+    learner, plan = learner_and_plan("prn", tiny | {"prn.replace_noisy": replaced})
+    torch.nn.init.normal_(learner.parts["prn"].decoder.classifier.weight, std=0.3)
+    learner.step(3, plan.batch(3, [0]))
+    group = learner.last_group
+    skipped = learner.parts["contrast"]._target_labels(group, group.pseudo) == 255
+    assert (group.noisy & group.pasted).any() and bool(skipped.any()) != replaced
+    assert torch.equal(skipped, group.noisy & ~group.pasted)
 
 
 @seeds

@@ -177,6 +177,35 @@ def test_full_size_settings_are_the_published_ones(root, size, frame, crop, rare
     assert (used[0], used[-1] + 1) == rows
 
 
+@pytest.mark.parametrize(
+    ("source", "scored", "batch", "crop", "scale", "unlikely"),
+    [
+        ("gta", (1536, 768), 4, (1280, 704), (1, 1), None),
+        ("synthia", (1280, 640), 8, (960, 512), (0.75, 1.25), 1 / 16),
+    ],
+)
+def test_dtst_source_is_its_authors(root, source, scored, batch, crop, scale, unlikely):
+    presets = ["dtst-source", f"{source}-cityscapes"]
+    config = resolve(load_config(presets, {"data.root": root})).config
+    assert (config.data.target_size, config.data.batch, config.data.crop) == (scored, batch, crop)
+    assert (config.source.scale, config.source.greyscale) == (scale, 0.1)
+    assert config.pseudo.negative_threshold == unlikely
+
+
+def test_source_crops_are_scaled_and_some_are_grey(tiny):
+    settings = tiny | {"source.scale": 2, "source.greyscale": 0.5, "data.batch": 8}
+    learner, plan = learner_and_plan("source-only", settings)
+    batch, seen = plan.batch(0, [0]), []
+    for (row, top, left, flip), label in zip(
+        batch["source_pick"], batch["source_label"], strict=True
+    ):
+        window = plan.source.label(row)[top : top + 32, left : left + 32][:, :: 1 - 2 * flip]
+        assert np.array_equal(label, window.repeat(2, 0).repeat(2, 1))
+    learner.student.register_forward_hook(lambda _, given, made: seen.extend(given[0]))
+    learner.step(0, batch)
+    assert 0 < sum(bool(image.std(0).max() < 1e-6) for image in seen) < 8
+
+
 def test_two_classes_on_small_images_need_no_setting(tiny, tmp_path):
     write_dataset(tmp_path / "raw", ["ground", "crack"], (24, 20))(tmp_path / "data")
     settings = {key: value for key, value in tiny.items() if not key.startswith("data.")}

@@ -15,7 +15,7 @@ from scipy import stats
 from raysegda import api
 from raysegda.cli.sweeps import print_sweep
 from raysegda.errors import InputError
-from raysegda.report.significance import paired_gap, rankings
+from raysegda.report.significance import effects, paired_gap, rankings
 from raysegda.runs.directory import Decision, Record
 from raysegda.sweep.directory import SweepDirectory
 from raysegda.sweep.state import Choice
@@ -200,3 +200,32 @@ def test_source_score_gives_no_edge_over_trials_that_cannot_have_one(tmp_path, t
         ("001-seed0", 50),
         ("000-seed0", 40),
     ]
+
+
+def test_what_a_paper_needs_is_written_and_chance_is_no_finding(tmp_path, tiny):
+    text = "seeds: [0, 1, 2]\nspace: {prn.source_weight: [1, 2], contrast.weight: [1, 2]}"
+    rng = np.random.default_rng(0)
+    mious = rng.normal(40, 0.3, (2, 2, 3)) + np.array([0, 5])[:, None, None] + [0, 9, 20]
+    directory, _ = filled(tmp_path, tiny, text, [(miou, 1.0) for miou in mious.ravel().tolist()])
+    state, read = written(directory)
+    latex = read["table.tex"]
+    assert r"$\lambda_2$ / $\lambda_1$ & 1 & 2 \\" in latex and "status" not in latex
+    assert latex.count(r"\caption{") == latex.count(r"\label{tab:") == latex.count("\n\\toprule")
+    assert (directory.path / "figures/sensitivity.pdf").read_bytes().startswith(b"%PDF")
+
+    # The balanced design's sums of squares, written out.
+    centred = mious - mious.mean()
+    main = [centred.mean(axes, keepdims=True) for axes in ((1, 2), (0, 2), (0, 1))]
+    noise = np.square(centred - sum(main)).sum() / 7
+    expected = [min(2 * stats.f.sf(6 * np.square(m).sum() / noise, 1, 7), 1) for m in main[:2]]
+    assert [effect.p for effect in effects(state)] == pytest.approx(expected)
+    assert [effect.significance for effect in effects(state)] == ["beyond noise", "within noise"]
+
+
+def test_few_trials_give_no_correlation_and_many_cells_a_wider_interval(tmp_path, tiny):
+    scores = [(10.0 * n, float(n)) for n in range(1, 5)]
+    state, _ = written(filled(tmp_path, tiny, "space: {mic.weight: [1, 2, 3, 4]}", scores)[0])
+    assert rankings(state)[0].correlation is None
+    own, leading = {0: 1.0, 1: 2.2, 2: 2.9}, {0: 2.0, 1: 3.0, 2: 4.0}
+    interval = stats.ttest_rel([*own.values()], [*leading.values()]).confidence_interval(0.995)
+    assert paired_gap(own, leading, 10).margin == pytest.approx((interval.high - interval.low) / 2)
