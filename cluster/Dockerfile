@@ -1,6 +1,6 @@
 # One image for Ray's head and workers, and for the MLflow server. Torch's wheels bring CUDA.
 #   docker build -f cluster/Dockerfile -t REGISTRY/raysegda:0.2.0 .
-FROM python:3.12-slim-bookworm
+FROM python:3.14-slim-trixie
 
 # train.compile needs a compiler, `ray up` needs ssh and rsync, and KubeRay's probes use wget.
 # hadolint ignore=DL3008

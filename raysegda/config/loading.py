@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML, MappingNode, ScalarNode, SequenceNode, YAMLError
@@ -18,7 +18,6 @@ MAX_BASE_DEPTH = 100
 NAMING_KEYS = ("variant", "space.variant")
 TEXT_TAG, MERGE_TAG = "tag:yaml.org,2002:str", "tag:yaml.org,2002:merge"
 
-Model = TypeVar("Model", bound=BaseModel)
 Settings = dict[str, Any]  # dotted key -> value
 
 
@@ -182,12 +181,14 @@ def unknown_keys(model: type[BaseModel], keys: Iterable[str]) -> list[str]:
     return problems
 
 
-def build(model: type[Model], settings: Mapping[str, Any]) -> Model:
+def build[Model: BaseModel](model: type[Model], settings: Mapping[str, Any]) -> Model:
     refuse("Unknown keys:", unknown_keys(model, settings))
     return validate(model, nest(settings))
 
 
-def validate(model: type[Model], content: Mapping[str, Any], origin: str = "") -> Model:
+def validate[Model: BaseModel](
+    model: type[Model], content: Mapping[str, Any], origin: str = ""
+) -> Model:
     try:
         return model.model_validate(content)
     except ValidationError as error:

@@ -1,14 +1,11 @@
 """Finding users' own classes by `module:Name`."""
 
 from pkgutil import resolve_name
-from typing import TypeVar
 
 from raysegda.errors import InputError
 
-T = TypeVar("T")
 
-
-def find_class(key: str, name: object, base: type[T]) -> type[T]:
+def find_class[T](key: str, name: object, base: type[T]) -> type[T]:
     try:
         found = resolve_name(str(name))
     except (ImportError, AttributeError, ValueError) as error:

@@ -6,12 +6,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import TypeVar
 
 from raysegda.data.tree import SPLIT, Entry, common_folder
 from raysegda.errors import refuse
-
-K = TypeVar("K", bound=Hashable)
 
 # What a name may have around the part that it shares: mask_3, 21_manual1, x_gtFine_labelIds.
 PREFIX_END = re.compile(r"(?<=[-_. ])(?=.)|(?<=\D)(?=\d)")
@@ -41,7 +38,9 @@ class Match:
         return f"'{folder}{deeper}{prefix}*{suffix}{endings.pop() if len(endings) == 1 else '.*'}'"
 
 
-def grouped(entries: Iterable[Entry], key: Callable[[Entry], K]) -> dict[K, list[Entry]]:
+def grouped[K: Hashable](
+    entries: Iterable[Entry], key: Callable[[Entry], K]
+) -> dict[K, list[Entry]]:
     groups = defaultdict(list)
     for entry in entries:
         groups[key(entry)].append(entry)

@@ -3,13 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
-def ahead(function: Callable[[A], B], items: Iterable[A], depth: int) -> Iterator[B]:
+def ahead[A, B](function: Callable[[A], B], items: Iterable[A], depth: int) -> Iterator[B]:
     """Like `map`, but up to `depth` items ahead. `Executor.map` would hold them all."""
     with ThreadPoolExecutor(depth) as pool:
         coming: deque[Future[B]] = deque()
@@ -21,6 +17,6 @@ def ahead(function: Callable[[A], B], items: Iterable[A], depth: int) -> Iterato
             yield coming.popleft().result()
 
 
-def side_by_side(function: Callable[[A], B], items: Iterable[A], count: int) -> Iterator[B]:
+def side_by_side[A, B](function: Callable[[A], B], items: Iterable[A], count: int) -> Iterator[B]:
     """`map` on `count` threads. If that is one, it is this one."""
     return map(function, items) if count == 1 else ahead(function, items, count)

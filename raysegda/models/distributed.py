@@ -1,13 +1,11 @@
 """The few collectives that training needs. Each does nothing on a single worker."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-
-T = TypeVar("T")
 
 
 def rank() -> int:
@@ -39,7 +37,7 @@ def all_reduce_each(tensors: Sequence[Tensor], scale: float = 1.0) -> None:
         tensor.copy_(piece.view(tensor.shape))
 
 
-def gather(items: list[T]) -> list[T]:
+def gather[T](items: list[T]) -> list[T]:
     """The items that the workers made from `shard(count)`, in index order, on every worker."""
     if world_size() == 1:
         return items

@@ -2,11 +2,8 @@
 
 import logging
 from collections.abc import Callable
-from typing import TypeVar
 
 import tenacity
-
-T = TypeVar("T")
 
 SECONDS = 900
 PAUSE_SECONDS = 2
@@ -15,7 +12,7 @@ PAUSES_PER_NOTICE = 15
 WAITS = logging.getLogger("raysegda.waits")
 
 
-def patiently(call: Callable[[], T], is_outage: Callable[[Exception], bool], what: str) -> T:
+def patiently[T](call: Callable[[], T], is_outage: Callable[[Exception], bool], what: str) -> T:
     """Repeat `call` while it fails with an outage of `what`, such as "the MLflow server"."""
 
     def tell(state: tenacity.RetryCallState) -> None:
