@@ -54,7 +54,7 @@ def _shared_rows(a: Dataset, b: Dataset) -> list[int]:
     for row, digest, thumbnail in zip(rows_a, *_signatures(a, rows_a), strict=True):
         distances = np.abs(thumbnails_b - thumbnail).mean(axis=1)
         nearest = [k for k in distances.argsort()[:3] if distances[k] <= THUMBNAIL_TOLERANCE]
-        if digest in known or any(is_copy(a.image(row), b.image(rows_b[k])) for k in nearest):
+        if digest in known or any(is_copy(a.picture(row), b.picture(rows_b[k])) for k in nearest):
             shared.append(row)
     return shared
 
@@ -72,7 +72,7 @@ def _signatures(dataset: Dataset, rows: list[int]) -> tuple[list[str], np.ndarra
     """Each row's digest of its pixels, and its thumbnail."""
 
     def signature(row: int) -> tuple[str, str]:
-        image = dataset.image(row)
+        image = dataset.picture(row)
         digest = hashlib.sha256(image.data).hexdigest()[:32] + str(image.shape)
         return digest, _resized(image, (THUMBNAIL, THUMBNAIL)).tobytes().hex()
 

@@ -17,6 +17,7 @@ from raysegda.data.labelled import MAX_SPARSE_WEIGHT, LabelledFrames, LabelledSe
 from raysegda.data.masks import value_counts
 from raysegda.data.sampling import training_rows
 from raysegda.data.seeding import generator
+from raysegda.data.sensors import intakes, labelled_alike, main_key
 from raysegda.data.tokens import cell_size
 from raysegda.data.training_frames import TrainingFrames
 
@@ -50,6 +51,14 @@ class SamplePlan:
         self.classes = tuple(classes) if classes else None
         self.target_weights = None if target_weights is None else np.asarray(target_weights)
         data, self._draws_target = config.data, uses_target(config)
+        opened = {
+            key: self.dataset(key.removeprefix("data."))
+            for key in data.locations
+            if key != "data.val"
+        }
+        self._datasets = {key: dataset for key, dataset in opened.items() if dataset is not None}
+        found = intakes(config, self._datasets)
+        self.intake, self._intakes = found[main_key(found)], labelled_alike(found)
         self.source = self._labelled()
         self.target = self._frames("data.target", data.target_size, data.target_images)
         self._centres = lru_cache(4096)(self._find_centres)
@@ -64,10 +73,11 @@ class SamplePlan:
         )
 
     def _frames(self, key: str, box: Box | None, count: int | None) -> TrainingFrames | None:
-        if (dataset := self.dataset(key.removeprefix("data."))) is None:
+        if (dataset := self._datasets.get(key)) is None:
             return None
         rows = training_rows(dataset, count, by_class=key != "data.target")
-        return TrainingFrames(dataset, box, rows, mapped=self.config.model.frozen_encoder)
+        frozen = self.config.model.frozen_encoder
+        return TrainingFrames(dataset, box, rows, frozen, self._intakes[key])
 
     def _labelled(self) -> LabelledFrames | None:
         data = self.config.data
@@ -78,6 +88,12 @@ class SamplePlan:
             if (frames := self._frames(key, box, data.source_images))
         ]
         return LabelledFrames(self.config, members) if members else None
+
+    @property
+    def pixel_bytes(self) -> int:
+        """Of a crop, at most, with its label."""
+        are_floats = any(intake.low for intake in self._intakes.values())
+        return len(self.intake.order) * (4 if are_floats else 1) + 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A reader process opens the datasets once, however many blocks it is sent."""

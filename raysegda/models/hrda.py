@@ -57,7 +57,7 @@ class Hrda(Segmenter):
         return slice(top, top + size[0] // 2), slice(left, left + size[1] // 2)
 
     def _detail(self, images: Tensor) -> Output:
-        return self.head(self.encoder(self.normalise(images)), images)
+        return self.decode(self.encoder(self.normalise(images)), images)
 
     def loss(self, output: Output, labels: Tensor, weights: Tensor, criterion: Criterion) -> Tensor:
         fused = super().loss(output, labels, weights, criterion)

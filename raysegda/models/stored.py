@@ -8,6 +8,7 @@ from raysegda.config.migration import ADDED
 from raysegda.config.schema import Architecture
 from raysegda.config.types import Precision
 from raysegda.data.images import Box
+from raysegda.data.intake import Intake
 from raysegda.errors import InputError
 from raysegda.models.weights import Tensors, read_header, read_tensors, weights_sha256, write_stored
 from raysegda.storage.cache import fetched
@@ -29,6 +30,7 @@ class StoredModel:
     mlflow_run_id: str | None = None  # of the run that trained it
     # The location, by fingerprint, of each dataset whose labels it has learned from.
     trained_on: dict[str, str] = field(default_factory=dict)
+    intake: Intake = field(default_factory=Intake, kw_only=True)
 
     def write(self, path: Path) -> None:
         fields = set(Architecture.model_fields)
@@ -43,6 +45,7 @@ class StoredModel:
             "frozen_norm": self.frozen_norm,
             "mlflow_run_id": self.mlflow_run_id,
             "trained_on": self.trained_on,
+            "intake": self.intake.model_dump(mode="json"),
         }
         write_stored(path, self.tensors, header)
 
@@ -75,4 +78,6 @@ def read_own(file: Path) -> StoredModel | None:
         raise InputError(f"{file} is damaged: its checksum differs. Restore it from a copy.")
     rest = [header[key] for key in ("unscored", "precision", "frozen_norm", "mlflow_run_id")]
     rest.append(header.get("trained_on", {}))
-    return StoredModel(architecture, tensors, header["classes"], frame, window, *rest)
+    intake = Intake.model_validate(header.get("intake", {}))
+    use = header["classes"], frame, window
+    return StoredModel(architecture, tensors, *use, *rest, intake=intake)

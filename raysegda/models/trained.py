@@ -62,7 +62,7 @@ class TrainedModel:
         use = self.classes, self.frame_size, self.window, self.unscored, self.precision
         origin = frozen_norm, mlflow_run_id, self.trained_on
         weights = plain_weights(self.network)
-        StoredModel(self.architecture, weights, *use, *origin).write(path)
+        StoredModel(self.architecture, weights, *use, *origin, intake=self.intake).write(path)
 
     @classmethod
     def load(cls, path: Path, inference: Inference | None = None) -> "TrainedModel":
@@ -77,6 +77,7 @@ class TrainedModel:
             *use,
             inference or Inference(),
             trained_on=stored.trained_on,
+            intake=stored.intake,
         )
 
     def segment(self, image: np.ndarray) -> np.ndarray:

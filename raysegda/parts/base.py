@@ -69,6 +69,7 @@ class Context:
             *use,
             trained_on=self.trained_on,
             tokens_of=self.token_cache,
+            intake=self.plan.intake,
         )
 
     def teacher(self) -> Segmenter:
@@ -88,7 +89,7 @@ class View:
     """One batch that the student learns from."""
 
     name: str
-    images: Tensor  # N×3×H×W, RGB in [0, 1]
+    images: Tensor  # N×C×H×W: RGB in [0, 1], then any further bands
     labels: Tensor  # N×H×W int64, 255 where ignored
     weights: Tensor  # N×H×W
     # A frozen encoder's, N×C×h×w. Without them it runs on `images`, which is far slower.

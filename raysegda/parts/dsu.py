@@ -22,6 +22,6 @@ class Dsu(Part):
     def prepare(self, group: Group) -> None:
         rng, student = group.rng("dsu"), self.context.student
         if rng.random() < self.config.dsu.probability:
-            images = student.normalise(group.source.images)
+            images = student.standardised(group.source.images)
             noise = on_device(rng.standard_normal((2, *images.shape[:2], 1, 1)), images)
             group.source.images = perturb_statistics(images, noise) * student.std + student.mean

@@ -72,7 +72,8 @@ class DynamicTeacher(Teacher):
     def prepare(self, group: Group) -> None:
         key = group.step, group.index
         if group.target_tokens is None:
-            self._inputs[key] = (255 * group.target).round().byte().permute(0, 2, 3, 1)
+            pixels = group.target.permute(0, 2, 3, 1)
+            self._inputs[key] = pixels if self._plan.intake.low else (255 * pixels).round().byte()
         else:
             self._inputs[key] = self._drawn_tokens(group.target_tokens, *key)
 

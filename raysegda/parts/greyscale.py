@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from raysegda.parts.base import Group, Part, View, on_device
-from raysegda.parts.colour import grey
+from raysegda.parts.colour import greyed
 
 
 class Greyscale(Part):
@@ -11,4 +11,4 @@ class Greyscale(Part):
         images = view.images
         chosen = group.rng("greyscale").random(len(images)) < self.config.source.greyscale
         amounts = on_device(chosen[:, None, None, None], images)
-        return replace(view, images=images.lerp(grey(images), amounts))
+        return replace(view, images=images.lerp(greyed(images), amounts))

@@ -81,9 +81,10 @@ def _check_model(config: Config, class_count: int) -> None:
         _check_foreign(config, student)
     elif config.feature_distance.weight and config.model.init:
         build_encoder(config.model, config.model.pretrained)
+    bands = student.mean.shape[1]
     encoder = f"model.encoder: {config.model.encoder}"
     try:
-        student(torch.zeros(min(config.data.batch, 2), 3, *crop[::-1])).logits.sum().backward()
+        student(torch.zeros(min(config.data.batch, 2), bands, *crop[::-1])).logits.sum().backward()
     except SIZE_ERRORS as error:
         if "more than 1 value per channel" in str(error):
             raise InputError(
@@ -96,7 +97,7 @@ def _check_model(config: Config, class_count: int) -> None:
         ) from error
     try:
         with torch.no_grad():
-            student.eval()(torch.zeros(1, 3, *frame[::-1]))
+            student.eval()(torch.zeros(1, bands, *frame[::-1]))
     except SIZE_ERRORS as error:
         raise InputError(
             f"{encoder} cannot segment an image of {frame[0]}×{frame[1]} pixels with these model "

@@ -17,6 +17,7 @@ from raysegda.config.types import AUTO
 from raysegda.data.dataset import Dataset
 from raysegda.data.overlap import shared_images
 from raysegda.errors import InputError, refuse, suggestion
+from raysegda.runs import imagery
 from raysegda.runs.automatic import resolve_automatic
 from raysegda.storage.cache import fetched
 from raysegda.storage.files import file_sha256
@@ -60,6 +61,7 @@ def resolve(config: Config, earlier: Experiment | None = None) -> Experiment:
     for key, dataset in datasets.items():
         check_dataset(dataset, classes, owner, needs_labels=key != "data.target")
 
+    files |= imagery.settle(config, datasets, models)
     resolved = resolve_automatic(
         build(Config, as_settings(config) | files), datasets, start, classes
     )

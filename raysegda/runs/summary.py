@@ -7,6 +7,7 @@ from raysegda.config.parts import shut_out
 from raysegda.config.schema import Config
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import Box
+from raysegda.runs.imagery import band_lines
 
 ROLES = {"source": "The source", "labelled": "The labelled target", "target": "The target"}
 TRAINED = {
@@ -20,6 +21,7 @@ TRAINED = {
 def summary(experiment: Experiment) -> list[str]:
     config = experiment.config
     lines = _plan(config) if config.plan.minutes else []
+    lines += band_lines(config)
     if keys := shut_out(config):
         lines.append(
             f"Left out, as they cannot act on a frozen encoder: {', '.join(keys)}. "

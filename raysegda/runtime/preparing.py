@@ -18,7 +18,8 @@ RAY_FROM_BYTES = 256 * 2**20
 
 
 def run_jobs(jobs: Sequence[ShardJob]) -> list[Receipt]:
-    if sum(sample.image.size for job in jobs for sample in job.samples) < RAY_FROM_BYTES:
+    size = sum(sample.image.size for job in jobs for sample in job.samples)
+    if size < RAY_FROM_BYTES or len(jobs) == 1:
         return _watched(jobs, ahead(ShardJob.run, jobs, os.cpu_count() or 1), None)
 
     from raysegda.runtime.cluster import ray_session

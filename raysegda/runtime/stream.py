@@ -55,7 +55,7 @@ def stream(plan: SamplePlan, steps: range, groups: Sequence[int], readers: int) 
         ]
 
     pixels = math.prod(config.data.crop) + math.prod(config.data.teacher_crop)
-    step_bytes = 4 * pixels * config.data.batch * len(groups)
+    step_bytes = plan.pixel_bytes * pixels * config.data.batch * len(groups)
     block_steps = min(max(BLOCK_BYTES // step_bytes, 1), BLOCK_STEPS)
     most_blocks = min(max(WINDOW_STEPS // block_steps, readers), WINDOW_BLOCKS)
     first = steps[: min(block_steps, FIRST_STEPS)]

@@ -19,7 +19,6 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from raysegda.errors import InputError, suggestion
-from raysegda.models.foreign import PACKAGES
 from raysegda.models.weights import Tensors, load_exactly, unshared
 from raysegda.storage.files import MODEL_FILE
 
@@ -38,14 +37,11 @@ class Pieces:
 
 
 class Library:
-    extra: ClassVar[str] = ""  # of raysegda, which installs it
+    package: ClassVar[str] = ""  # on PyPI
+    extra: ClassVar[str] = ""  # of raysegda
 
     def __init__(self, config: Json) -> None:
         self.config = config
-
-    @property
-    def package(self) -> str:
-        return PACKAGES.get(self.extra, "")
 
     @property
     def name(self) -> str:
@@ -83,7 +79,7 @@ class Library:
 
 
 class Transformers(Library):
-    extra = "transformers"
+    package = extra = "transformers"
 
     @property
     def name(self) -> str:
@@ -163,7 +159,7 @@ def _without_kernels(config: Any) -> Any:
 
 
 class Smp(Library):
-    extra = "smp"
+    package, extra = "segmentation-models-pytorch", "smp"
     # What only told it where to find weights before training.
     LOADING_KEYS = ("_model_class", "checkpoint_path", "pretrained_cfg", "pretrained_cfg_overlay")
 
@@ -256,3 +252,9 @@ def _below_prefix(tensors: Tensors, names: list[str], origin: object) -> Tensors
 
 
 LIBRARIES: dict[str, type[Library]] = {"transformers": Transformers, "smp": Smp, "factory": Factory}
+
+
+def packages_for(encoder: str) -> list[str]:
+    """What a model with this `model.encoder` needs installed, beside raysegda's own."""
+    library = LIBRARIES.get(encoder.partition("/")[0])
+    return [library.package] if library and library.package else []

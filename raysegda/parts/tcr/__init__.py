@@ -79,7 +79,8 @@ class Tcr(Part):
             return view
         rng, chances = group.rng("tcr"), chances / chances.sum()
         count, height, width = view.labels.shape
-        pixels = np.zeros((count, height, width, 3), np.uint8)
+        kind = np.float32 if self._plan.intake.low else np.uint8
+        pixels = np.zeros((count, height, width, view.images.shape[1]), kind)
         labels = np.full((count, height, width), VOID, np.uint8)
         tokens = []
         for canvas in zip(pixels, labels, strict=True):
