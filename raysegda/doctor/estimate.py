@@ -10,6 +10,9 @@ from raysegda.runtime.capacity import Slots
 from raysegda.runtime.worker import GPU_READERS
 from raysegda.train.measuring import Measurement
 
+# Not probed: Tune's start with the report at the end, and handing each trial over.
+SWEEP_SECONDS, TRIAL_SECONDS = 6, 1
+
 Parts = dict[str, float]  # seconds, by what they are spent on
 
 
@@ -43,6 +46,9 @@ def total_parts(
 ) -> Parts:
     """`groups` have a number of trials each. `sharing` workers of a node fill its cache."""
     trials = [trial_parts(c, found, slots) for c, count, found in groups for _ in range(count)]
+    if len(trials) > 1:
+        trials = [parts | {"starting": parts["starting"] + TRIAL_SECONDS} for parts in trials]
+        start_up += SWEEP_SECONDS
     ends = [0.0] * slots.trials
     for parts in trials:
         heapq.heapreplace(ends, ends[0] + sum(parts.values()))

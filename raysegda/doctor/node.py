@@ -38,7 +38,9 @@ class Examination:
     kind: NodeKind
     subject: Subject
     slots: Slots
-    start_up: float  # the seconds that the command took to check its input and start Ray
+    start_up: (
+        float  # the seconds that the command took to check its input, and start Ray and the workers
+    )
     deadline: float  # for compiling, by time.monotonic
     report: NodeReport = field(init=False)
 
@@ -73,12 +75,8 @@ class Examination:
         self.report.recommended = recommended(self.report.modes)
 
     def _is_healthy(self, processes: Processes) -> bool:
-        report, began = self.report, time.monotonic()
-        processes.call("os:getpid", seconds=ANSWER_SECONDS)
-        started = time.monotonic() - began
+        report = self.report
         report.facts = processes.call(f"{MACHINE}:facts", seconds=ANSWER_SECONDS)
-        # A run starts its queue and Ray Train's controller before the workers, and Tune its trials.
-        self.start_up += time.monotonic() - began + (2 + bool(self.subject.sweep)) * started
         device = self.has_gpu, self.on_gpu, self.first.config.train.device
         files = sorted(files_read(group.experiment.config for group in self.subject.groups))
         report.checks.append(processes.first.call(f"{MACHINE}:check_device", *device))

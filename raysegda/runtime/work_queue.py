@@ -77,6 +77,12 @@ class WorkQueue:
         for _ in range(len(self._up) - self._needed):
             self._waiting.put_nowait(None)
 
+    async def start_up(self) -> str | None:
+        """Waits until a group asks for a task. Returns why none ever will, if that is so."""
+        while not (self._up or self._broken):
+            await asyncio.sleep(0.1)
+        return self._broken
+
     async def news(self) -> list[str]:
         news, self._news = self._news, []
         return news
