@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
-.PHONY: demo test lint faults
+.PHONY: demo test lint faults slow
 
 demo: .venv/.installed
 	$(BIN)/raysegda demo
@@ -12,6 +12,9 @@ test: lint
 faults: .venv/.installed-dev .servers
 	$(BIN)/pip install -e '.[server]'
 	$(BIN)/pytest -m "" -rP tests/test_faults.py tests/test_faults_cluster.py tests/test_autoscaling.py
+
+slow: .venv/.installed-dev
+	$(BIN)/pytest -m slow --ignore-glob 'tests/test_faults*' --ignore tests/test_autoscaling.py
 
 .servers:
 	micromamba create --yes --prefix $(CURDIR)/.servers --channel conda-forge postgresql seaweedfs
