@@ -1,7 +1,7 @@
 """What a part sees and where it may act."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import cast
@@ -15,6 +15,7 @@ from raysegda.config.schema import Config
 from raysegda.config.types import Section
 from raysegda.data.plan import SamplePlan
 from raysegda.data.seeding import generator
+from raysegda.models.copying import sent
 from raysegda.models.heads import Output
 from raysegda.models.layers import resize
 from raysegda.models.precision import autocast
@@ -54,7 +55,7 @@ class Context:
         size = self.config.data.crop if role == "source" else self.config.data.teacher_crop
         return self.tokens[role].of_crops(picks.tolist(), size) if self.tokens else None
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[None]:
         return autocast(self.student.mean.device, self.dtype)
 
     def as_model(self, network: Segmenter) -> TrainedModel:
@@ -171,9 +172,7 @@ def seed_torch(rng: np.random.Generator) -> None:
 
 def on_device(values: np.ndarray, like: Tensor) -> Tensor:
     """Draws are made on the host, so they are the same on every device."""
-    host = torch.from_numpy(values.astype(np.float32))
-    # Only from pinned memory does the copy not wait for the GPU.
-    return (host.pin_memory() if like.is_cuda else host).to(like.device, non_blocking=True)
+    return sent(values.astype(np.float32), like.device)
 
 
 @contextmanager

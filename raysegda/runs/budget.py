@@ -53,11 +53,12 @@ class Budget:
         import joblib  # Its count knows a container's and a batch job's limits.
         import torch
 
+        from raysegda.models.devices import gpu_problem
         from raysegda.models.precision import compute_dtype
 
         train = config.train
         assert config.plan.minutes is not None
-        gpu = train.device == "gpu" or (train.device == "auto" and torch.cuda.is_available())
+        gpu = train.device == "gpu" or (train.device == "auto" and not gpu_problem())
         bf16 = compute_dtype(train.precision, torch.device("cpu")) == torch.bfloat16
         return cls(config.plan.minutes, joblib.cpu_count(), bf16, gpu)
 

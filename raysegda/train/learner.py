@@ -16,7 +16,7 @@ from raysegda.models.allocator import keep_freed_memory
 from raysegda.models.heads import Output
 from raysegda.models.layers import as_images
 from raysegda.models.losses import Criterion, class_weights
-from raysegda.models.precision import compute_dtype
+from raysegda.models.precision import compute_dtype, convolving_in
 from raysegda.models.segmenter import Segmenter
 from raysegda.models.trained import TrainedModel, place
 from raysegda.parts.assembly import assemble
@@ -204,5 +204,6 @@ class Learner(nn.Module):
     def _backward(self, group: Group, losses: Values) -> None:
         if losses:
             total = torch.stack(list(losses.values())).sum() / self.config.train.groups
-            self.scaler.scale(total).backward()
+            with convolving_in(self.context.dtype):
+                self.scaler.scale(total).backward()
             group.diagnostics |= {f"loss/{name}": loss.detach() for name, loss in losses.items()}
