@@ -9,6 +9,8 @@ from raysegda.api.adaptation import AdaptOutcome, adapt, plan_adapt
 from raysegda.api.datasets import prepare
 from raysegda.api.demonstration import demo
 from raysegda.api.diagnosis import doctor
+from raysegda.api.distillation import distill
+from raysegda.api.foreign import save_pretrained
 from raysegda.api.inference import Predictions, evaluate, load_model, predict
 from raysegda.api.suggestion import Suggestions, suggest
 from raysegda.api.sweeps import SweepOutcome, plan_sweep, report, sweep
@@ -23,6 +25,7 @@ __all__ = [
     "TrainOutcome",
     "adapt",
     "demo",
+    "distill",
     "doctor",
     "evaluate",
     "load_model",
@@ -32,6 +35,7 @@ __all__ = [
     "prepare",
     "promote",
     "report",
+    "save_pretrained",
     "suggest",
     "sweep",
     "train",
