@@ -1,0 +1,65 @@
+"""From an image to the network's frame, in ONNX's operators: `Intake.scaled` and `fit_image`."""
+
+import numpy as np
+from onnx import TensorProto
+
+from raysegda.data.bands import MAX_MAGNITUDE, SENTINELS
+from raysegda.data.images import Box, fitted_size
+from raysegda.data.intake import Intake
+from raysegda.inference.export.builder import FLOAT, INT64, Builder, Value
+from raysegda.inference.export.header import Header
+from raysegda.inference.export.resizing import resized, resized_bytes, size_of
+
+IMAGE = "image"
+CHANNELS_FIRST = [0, 3, 1, 2]
+DOUBLE = TensorProto.DOUBLE  # Sizes must round as they do in Python.
+
+
+def image_size(op: Builder) -> Value:
+    return op.Shape(op.value(IMAGE), start=1, end=3)
+
+
+def frame_of(op: Builder, header: Header) -> Value:
+    """1×C×h×w."""
+    image, intake = op.value(IMAGE), header.intake
+    size = _frame_size(op, intake, header.frame_size) if header.frame_size else None
+    if size and intake.low is None:
+        frame = resized_bytes(op, image, size)
+    else:
+        frame = op.Transpose(image.to(FLOAT), perm=CHANNELS_FIRST)
+    if intake.order != tuple(range(1, intake.count + 1)):
+        frame = op.Gather(frame, np.subtract(intake.order, 1), axis=1)
+    if intake.low is None:
+        frame /= 255.0
+    else:
+        frame = _scaled(op, frame, intake)
+        frame = resized(op, frame, size) if size else frame
+    return resized(op, frame, op.Max(size_of(op, frame), header.min_side))
+
+
+def _scaled(op: Builder, values: Value, intake: Intake) -> Value:
+    low, high = (np.array(ends, np.float32)[:, None, None] for ends in (intake.low, intake.high))
+    present = op.Less(op.Abs(values), MAX_MAGNITUDE)
+    for marker in {*SENTINELS, intake.nodata}:
+        if marker is not None and abs(marker) < MAX_MAGNITUDE:
+            present = op.And(present, op.Not(op.Equal(values, float(marker))))
+    values = (op.Where(present, values, low) - low) / (high - low)
+    inside = op.Clip(values, 0.0, 1.0)
+    excess = values - inside
+    return inside + op.Sign(excess) * op.Log(op.Abs(excess) + 1.0)
+
+
+def _frame_size(op: Builder, intake: Intake, box: Box) -> Value:
+    size, fitted = image_size(op).to(DOUBLE), op.constant(box).to(DOUBLE)
+    if intake.to_scale and intake.image_size:
+        zoom = np.float64(fitted_size(*intake.image_size, box)[0] / intake.image_size[0])
+        differs = op.ReduceMax(op.Abs(image_size(op) - intake.image_size[::-1]))
+        zoomed = op.Max(op.Round(size * zoom), np.float64(1))
+        fitted = op.Where(op.Greater(differs, 0), zoomed, fitted)
+    # Twice, as `segment` fits the image into the size that it has when fitted into the box.
+    for _ in range(2):
+        longer = op.ReduceMax(fitted) / op.ReduceMax(size)
+        shorter = op.ReduceMin(fitted) / op.ReduceMin(size)
+        sides = op.Floor(size * op.Min(longer, shorter) + np.float64(0.5))
+        fitted = op.Max(sides, np.float64(1))
+    return fitted.to(INT64)
