@@ -1,14 +1,17 @@
 """Real MLflow, on SQLite."""
 
 import ast
+import base64
 import json
 import re
 import shutil
 import subprocess
 import sys
 from importlib.metadata import packages_distributions
+from io import BytesIO
 from pathlib import Path
 
+import cv2
 import mlflow
 import numpy as np
 import pytest
@@ -19,6 +22,7 @@ from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.pyfunc import scoring_server
 from packaging.utils import canonicalize_name
+from PIL import Image
 from servers import Server, until_it_works
 
 from raysegda import api
@@ -27,6 +31,7 @@ from raysegda.data.dataset import Dataset
 from raysegda.errors import InputError
 from raysegda.runs.directory import Record, RunDirectory
 from raysegda.runtime.experiments import experiment_for
+from raysegda.storage.documents import data_uri
 from raysegda.tracking.packaging import package
 from raysegda.tracking.registry import register
 from raysegda.tracking.runs import MirroredRun
@@ -174,6 +179,44 @@ def test_served_model_takes_pixel_values_and_nothing_else(served, source_run, ti
         assert re.search(message, answer.json()["message"])
 
 
+def test_served_model_answers_files_with_files(served, source_run, tiny):
+    server, model = served
+    image, trained = Dataset(tiny["data.source"]).image(0), api.load_model(source_run.path)
+    files = [
+        cv2.imencode(kind, pixels)[1] for kind, pixels in [(".jpg", image), (".png", image[:50])]
+    ]
+    expected = [trained.segment_with_confidence(np.array(Image.open(BytesIO(f)))) for f in files]
+    texts = [base64.encodebytes(files[0]).decode(), data_uri(files[1].tobytes())]
+
+    def post(images, **params):
+        return server.post("/invocations", json={"inputs": images, "params": params})
+
+    def decoded(answers):
+        return [[Image.open(BytesIO(base64.b64decode(v))) for v in a.values()] for a in answers]
+
+    both, masks = (
+        post(texts, confidence=True).json()["predictions"],
+        post(texts).json()["predictions"],
+    )
+    assert [list(both[0]), list(masks[0])] == [["mask", "confidence"], ["mask"]]
+    assert model.predict(np.array([file.tobytes() for file in files], object)) == masks
+    for ours, (alone,), theirs in zip(decoded(both), decoded(masks), expected, strict=True):
+        assert np.array_equal([alone, *ours], [theirs[0], *theirs])
+    (arrays,) = post([image.tolist()], confidence=True).json()["predictions"]
+    assert np.array_equal(list(arrays.values()), trained.segment_with_confidence(image))
+    deep = cv2.imencode(".png", image.astype(np.uint16))[1]
+    for message, wrong in {
+        "Image 2 of the request is not base64": [texts[0], "photos/street.jpg"],
+        "Image 1 of the request is damaged": [base64.b64encode(files[0][:700]).decode()],
+        "Image 1 of the request is not a PNG": [base64.b64encode(b"only text").decode()],
+        "has 3 bands of uint16": [base64.b64encode(deep).decode()],
+        "all in base64": [texts[0], image.tolist()],
+        "of one size": [image.tolist(), image[:50].tolist()],
+    }.items():
+        answer = post(wrong)
+        assert (answer.status_code, message in answer.text) == (400, True), answer.text
+
+
 def test_served_model_requires_just_what_its_code_imports(packaged):
     script = """
 import sys, mlflow, numpy
@@ -195,7 +238,8 @@ print(*(m.__file__ for name, m in sys.modules.items() if name.startswith("rayseg
     }
     listed = {line.partition("==")[0] for line in (packaged / "requirements.txt").open()}
     assert [name for name, packages in needed.items() if not packages & listed] == []
-    assert listed <= set().union(*needed.values())
+    # Those two are imported only for a TIFF, or more than 8 bits.
+    assert listed - set().union(*needed.values()) == {"rasterio", "tifffile"}
 
 
 def test_local_models_are_used_without_importing_mlflow(trained, scenes, tmp_path):

@@ -10,6 +10,7 @@ from raysegda.api.datasets import prepare
 from raysegda.api.demonstration import demo
 from raysegda.api.diagnosis import doctor
 from raysegda.api.distillation import distill
+from raysegda.api.exporting import Export, export
 from raysegda.api.foreign import save_pretrained
 from raysegda.api.inference import Predictions, evaluate, load_model, predict
 from raysegda.api.suggestion import Suggestions, suggest
@@ -19,6 +20,7 @@ from raysegda.api.training import TrainOutcome, train
 
 __all__ = [
     "AdaptOutcome",
+    "Export",
     "Predictions",
     "Suggestions",
     "SweepOutcome",
@@ -28,6 +30,7 @@ __all__ = [
     "distill",
     "doctor",
     "evaluate",
+    "export",
     "load_model",
     "plan_adapt",
     "plan_sweep",

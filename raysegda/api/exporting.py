@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from raysegda.api.arguments import PathLike, file_saver, local
+from raysegda.api.arguments import PathLike, local
+from raysegda.api.inference import is_exported
+from raysegda.api.saving import file_saver
 from raysegda.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,16 +40,14 @@ def export(
     """
     from raysegda.config.inference import Inference
     from raysegda.config.loading import build
-    from raysegda.inference.pictures import find_pictures
-    from raysegda.models.interface import is_exported
+    from raysegda.inference.pictures import pictures_at
     from raysegda.tracking.home import local_model
 
     if is_exported(model):
         raise InputError(f"{model} is exported already. Give the model that it was made from.")
     inference = build(Inference, {"window": window})
     locations = [int8] if isinstance(int8, PathLike) else int8 or []
-    # One by one, and with the file for a folder: no masks are written, so no names can clash.
-    pictures = [p for place in locations for p in find_pictures([str(place)], local(out))]
+    pictures = [p for place in locations for p in pictures_at(str(place), local(out))]
     save = file_saver("--out", out, ".onnx")
 
     from raysegda.inference.export.images import chosen

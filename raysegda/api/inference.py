@@ -2,36 +2,54 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from raysegda.errors import InputError
+from raysegda.api.arguments import PathLike, local
+from raysegda.api.saving import file_saver
+from raysegda.errors import InputError, refuse
 from raysegda.runtime.progress import progress_bar
 
 if TYPE_CHECKING:
     from raysegda.config.inference import Inference
     from raysegda.data.metrics import Scores
+    from raysegda.inference.export.model import ExportedModel
     from raysegda.inference.submission import Submission
     from raysegda.models.trained import TrainedModel
-from raysegda.api.arguments import PathLike, local
 
 
 @dataclass(frozen=True)
 class Predictions:
     masks: list[Path]
     submission: Submission | None
+    videos: list[Path] = field(default_factory=list)  # of overlays
 
 
-def load_model(model: PathLike, inference: Inference | None = None) -> TrainedModel:
-    """Load a run's or sweep's directory, a models:/ URI, or a paper's released checkpoint.
+def is_exported(model: PathLike) -> bool:
+    return str(model).lower().endswith(".onnx")
 
-    `inference` asks for sliding windows, flipping or several scales.
+
+def load_model(
+    model: PathLike, inference: Inference | None = None, *, at_once: int = 1
+) -> TrainedModel | ExportedModel:
+    """Load a run's or sweep's directory, a models:/ URI, a released checkpoint, or an ONNX file.
+
+    `inference` asks for sliding windows, flipping or several scales. An exported file needs no
+    torch, and shares the cores among up to `at_once` threads that call it.
     """
-    from raysegda.models.trained import TrainedModel
+    from raysegda.storage.paths import locate
     from raysegda.tracking.home import local_model
+
+    if is_exported(model):
+        from raysegda.inference.export.model import ExportedModel
+
+        return ExportedModel.load(locate(model), inference, at_once)
+    if inference and inference.runtime != "auto":
+        raise InputError(f"--runtime is for an exported file. Run `raysegda export {model}` first.")
+
+    from raysegda.models.trained import TrainedModel
 
     return TrainedModel.load(local_model(str(model)), inference)
 
@@ -58,14 +76,14 @@ def evaluate(
     from raysegda.models.suiting import Reading, suited_to
 
     data, reading = Dataset(dataset), Reading(bands, rescale, tile)
-    save_plot = _saver("--plot", plot, ".png", ".pdf", ".svg")
-    save_rows = _saver("--per-image", per_image, ".csv")
-    save_report = _saver("--report", report, ".html", ".htm")
+    save_plot = file_saver("--plot", plot, ".png", ".pdf", ".svg") if plot else None
+    save_rows = file_saver("--per-image", per_image, ".csv") if per_image else None
+    save_report = file_saver("--report", report, ".html", ".htm") if report else None
 
     from raysegda.inference.scoring import per_image_csv, score
     from raysegda.runs.resolve import check_dataset
 
-    loaded = suited_to(load_model(model, inference), data, reading)
+    loaded = suited_to(load_model(model, inference, at_once=len(data)), data, reading)
     data = data.in_class_order(loaded.classes)
     check_dataset(data, loaded.classes, str(model), needs_labels=True)
     data.verify()
@@ -82,24 +100,6 @@ def evaluate(
 
         save_report(evaluation_report(str(model), loaded, data, scores, images))
     return scores
-
-
-def _saver(
-    option: str, file: PathLike | None, *suffixes: str
-) -> Callable[[bytes | str], None] | None:
-    """Refuses now a file that could not be written later."""
-    from raysegda.storage.files import make_directory
-    from raysegda.storage.outputs import Outputs
-
-    if not file:
-        return None
-    path = local(file)
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"{option}: {path} must be a file that ends in {', '.join(suffixes)}.")
-    outputs = Outputs(path.parent, option)
-    outputs.check([path.name])
-    make_directory(path.parent)
-    return partial(outputs.write, path.name)
 
 
 def predict(
@@ -123,13 +123,17 @@ def predict(
     own mask values or colours replace the indices. `submission` names a benchmark, and adds the zip
     file for its test server. No file is replaced that raysegda did not write.
 
+    A video file gives `out/<stem>/000000.png` and so on, and with `overlays` a video of them.
+
     A georeferenced or very large image gives `out/<stem>.tif`. `bands` are the images' bands that
     stand for the model's, `rescale` scales them by their own statistics, and `tile` is the side of
     the windows in which larger images are segmented.
     """
     from raysegda.data.dataset import Dataset
+    from raysegda.data.images import name_clashes
     from raysegda.inference import submission as submitting
     from raysegda.inference.prediction import MaskFolder, find_pictures, mask_values
+    from raysegda.inference.video import Video, VideoMasks, is_video
     from raysegda.models.suiting import Reading
     from raysegda.storage.files import make_directory
 
@@ -137,20 +141,29 @@ def predict(
         raise InputError("--submission writes the server's own values. Leave out --values.")
     reading = Reading(bands, rescale, tile)
     folder, like = local(out), Dataset(values) if values else None
-    locations = [images] if isinstance(images, PathLike) else images
-    pictures = find_pictures([str(location) for location in locations], folder)
+    locations = dict.fromkeys(map(str, [images] if isinstance(images, PathLike) else images))
+    videos = [Video(local(location)) for location in locations if is_video(location)]
+    if videos and submission:
+        raise InputError("--submission takes the benchmark's images, and no video.")
+    clashes = name_clashes((video.path.stem, video.path) for video in videos)
+    refuse("Their masks would overwrite one another:", clashes)
+    pictures = find_pictures([place for place in locations if not is_video(place)], folder)
     masks = MaskFolder(folder, pictures, overlays, confidence)
+    of_videos = [VideoMasks(video, masks.outputs, overlays, confidence) for video in videos]
+    total = len(pictures) + sum(video.count for video in videos)
     if submission:
         submitting.check_pictures(submission, pictures)
         masks.outputs.check([submitting.zip_name(submission)])
-    loaded = load_model(model, inference)
+    loaded = load_model(model, inference, at_once=total)
     if submission:
         submitting.check_classes(loaded.classes, model)
     table = mask_values(like, loaded.classes) if like else None
     make_directory(folder)
-    with progress_bar("Predicting", len(pictures)) as advance:
+    with progress_bar("Predicting", total) as advance:
+        frames = [mask for own in of_videos for mask in own.write(loaded, table, advance, reading)]
         masks.write(loaded, table, advance, reading)
     archive = None
     if submission:
         archive = submitting.write_submission(submission, pictures, masks.outputs)
-    return Predictions([folder / picture.mask_file for picture in pictures], archive)
+    written = [folder / picture.mask_file for picture in pictures] + frames
+    return Predictions(written, archive, [folder / v.overlay for v in of_videos if v.overlay])

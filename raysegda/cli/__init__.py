@@ -12,6 +12,7 @@ from raysegda.cli import (  # noqa: F401
     demo,
     distillation,
     doctor,
+    exporting,
     foreign,
     inference,
     jobs,

@@ -35,6 +35,11 @@ Scales = Annotated[str, typer.Option(metavar="LIST", help="Average over scales: 
 Precision = Annotated[str, typer.Option(metavar="FORMAT", help="bf16, fp16 or fp32.")]
 
 
+Runtime = Annotated[
+    str, typer.Option(metavar="NAME", help="For an exported file: onnxruntime or openvino.")
+]
+
+
 Bands = Annotated[
     str | None,
     typer.Option(metavar="LIST", help="The images' bands that stand for the model's: 4,3,2."),
@@ -70,12 +75,13 @@ def evaluate(
     flip: Flip = False,
     scales: Scales = "1",
     precision: Precision = "auto",
+    runtime: Runtime = "auto",
     bands: Bands = None,
     rescale: Rescale = False,
     tile: Tile = None,
 ) -> None:
     """Score a model: IoU, Dice, precision, recall and outlines, by class."""
-    inference = _inference(window, flip, scales, precision)
+    inference = read_inference(window, flip, scales, precision, runtime)
     scores = api.evaluate(
         model,
         dataset,
@@ -96,7 +102,9 @@ def evaluate(
 @app.command()
 def predict(
     model: Model,
-    images: Annotated[list[str], typer.Argument(help="Images, folders or prepared datasets.")],
+    images: Annotated[
+        list[str], typer.Argument(help="Images, videos, folders or prepared datasets.")
+    ],
     out: Out,
     overlays: Annotated[bool, typer.Option("--overlays", help="Add coloured pictures.")] = False,
     confidence: Annotated[
@@ -114,12 +122,13 @@ def predict(
     flip: Flip = False,
     scales: Scales = "1",
     precision: Precision = "auto",
+    runtime: Runtime = "auto",
     bands: Bands = None,
     rescale: Rescale = False,
     tile: Tile = None,
 ) -> None:
     """Write a PNG or GeoTIFF of class indices for each image."""
-    inference = _inference(window, flip, scales, precision)
+    inference = read_inference(window, flip, scales, precision, runtime)
     done = api.predict(
         model,
         images,
@@ -143,13 +152,19 @@ def _numbers(bands: str | None) -> list[int] | None:
         raise InputError(f"--bands is {bands}. Give numbers, as in --bands 4,3,2.") from None
 
 
-def _inference(window: str, flip: bool, scales: str, precision: str) -> Inference:
+def read_inference(
+    window: str,
+    flip: bool = False,
+    scales: str = "1",
+    precision: str = "auto",
+    runtime: str = "auto",
+) -> Inference:
     from raysegda.config.inference import Inference
     from raysegda.config.loading import build
 
     sides = f"[{window.replace('x', ',')}]" if "x" in window else window.replace("whole", "null")
     given = read_overrides([f"window={sides}", f"scales=[{scales}]"])
-    return build(Inference, given | {"flip": flip, "precision": precision})
+    return build(Inference, given | {"flip": flip, "precision": precision, "runtime": runtime})
 
 
 def print_scores(result: Scores) -> None:
@@ -161,6 +176,8 @@ def print_scores(result: Scores) -> None:
 
 def print_predictions(done: Predictions, out: str) -> None:
     print(f"Wrote {len(done.masks):,} masks to {out}, with their classes in legend.csv")
+    for video in done.videos:
+        print(f"Wrote {video}")
     if archive := done.submission:
         print(
             f"Wrote and checked {archive.path}: a valid mask for each of {archive.count:,} images."

@@ -1,6 +1,6 @@
 """How a trained model is applied to an image."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -18,3 +18,5 @@ class Inference(Section):
         list[Annotated[float, Field(ge=0.1, le=4)]], Field(min_length=1, max_length=16)
     ] = [1.0]  # noqa: RUF012
     precision: Precision = AUTO
+    # What runs an exported file. `auto` is ONNX Runtime.
+    runtime: Auto[Literal["onnxruntime", "openvino"]] = AUTO

@@ -12,12 +12,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from raysegda.data.bands import Bands
 from raysegda.data.images import MAX_PIXELS, encode_png
 from raysegda.data.prefetch import ahead, side_by_side
 from raysegda.data.sheets import sheet, tile
 from raysegda.errors import InputError
 from raysegda.inference.prediction import AHEAD, COLOUR_LEGEND, blended, mask_png
 from raysegda.models.interface import Model
+from raysegda.models.suiting import Reading, suited
 from raysegda.storage.outputs import Outputs
 
 SUFFIXES = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm"}
@@ -86,9 +88,14 @@ class VideoMasks:
         outputs.check(names)
 
     def write(
-        self, model: Model, values: np.ndarray | None, advance: Callable[[int], object]
+        self,
+        model: Model,
+        values: np.ndarray | None,
+        advance: Callable[[int], object],
+        reading: Reading,
     ) -> list[Path]:
         """The masks. Only a few frames are in memory at a time."""
+        model = suited(model, Bands(), False, reading, self.video.path)
 
         def segment(frame: np.ndarray) -> Segmented:
             if self.confidence:

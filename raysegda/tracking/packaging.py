@@ -7,7 +7,7 @@ from pathlib import Path
 import mlflow
 import numpy as np
 from mlflow.models import ModelSignature
-from mlflow.types import Schema, TensorSpec
+from mlflow.types import ParamSchema, ParamSpec, Schema, TensorSpec
 
 from raysegda.storage.files import copy_file
 from raysegda.storage.provenance import PACKAGE
@@ -22,14 +22,18 @@ REQUIREMENTS = [
     "opencv-python-headless",
     "pillow",
     "pydantic",
+    "rasterio",
     "safetensors",
+    "tifffile",
     "timm",
     "torch",
 ]
 SIGNATURE = ModelSignature(
     # A list of images. Given uint8, MLflow's server would cast floats of 0 to 1 to black.
     Schema([TensorSpec(np.dtype(object), (-1,))]),
+    # That of arrays. MLflow does not enforce it, and files are answered with files.
     Schema([TensorSpec(np.dtype(np.uint8), (-1, -1, -1))]),
+    ParamSchema([ParamSpec("confidence", "boolean", False)]),
 )
 
 

@@ -6,11 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
-
-T = TypeVar("T")
 
 PREFIX = "speed/"
 PROGRESS_SECONDS = 2.0
@@ -39,7 +36,7 @@ class Throughput:
         yield
         self._seconds[purpose] += time.monotonic() - start
 
-    def awaited(self, batches: Iterable[T]) -> Iterator[T]:
+    def awaited[T](self, batches: Iterable[T]) -> Iterator[T]:
         coming = iter(batches)
         while True:
             with self.spending("data_wait"):

@@ -33,7 +33,7 @@ def _read(picture: Picture, intake: Intake) -> np.ndarray:
         with open_raster(picture.file) as raster:
             image = _middle(raster, intake)
     else:
-        image = _middle(picture.decode(), intake)
+        image = _middle(picture.load(), intake)
     try:
         intake.check(image)
     except InputError:

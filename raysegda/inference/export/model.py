@@ -1,12 +1,11 @@
 """An exported file as a model for `predict` and `evaluate`. Needs no torch."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from threading import Lock
 
 import numpy as np
-import onnx
-from google.protobuf.message import DecodeError
 
 from raysegda.config.inference import Inference
 from raysegda.data.bands import missing
@@ -14,10 +13,10 @@ from raysegda.data.blending import segment_whole
 from raysegda.data.images import Box
 from raysegda.errors import InputError
 from raysegda.inference.export.header import Header
-from raysegda.inference.export.pipeline import with_probabilities
-from raysegda.inference.export.runtimes import RUNTIMES, Run, import_openvino, threads
+from raysegda.inference.export.runtimes import OnnxRuntime, OpenVino, threads
 from raysegda.storage.cache import fetched
 
+Runtime = OnnxRuntime | OpenVino
 # Cores do more on an image each than on one together. Each image in flight takes memory.
 MAX_AT_ONCE = 4
 FIXED_AT_EXPORT = {
@@ -30,25 +29,18 @@ FIXED_AT_EXPORT = {
 
 class ExportedModel:
     def __init__(
-        self, content: bytes, origin: object, runtime: str = "onnxruntime", at_once: int = 1
+        self, content: bytes, origin: object, runtime: type[Runtime] = OnnxRuntime, at_once: int = 1
     ) -> None:
         """`at_once` threads may then segment an image each."""
-        try:
-            metadata = onnx.load_from_string(content).metadata_props
-        except DecodeError as error:
-            raise InputError(f"{origin} is damaged, or no ONNX file. Export it again.") from error
-        self.header = header = Header.read({e.key: e.value for e in metadata}, origin)
-        self.classes, self.trained_on, self.intake = (
-            header.classes,
-            header.trained_on,
-            header.intake,
-        )
-        self.unscored: Sequence[str] = header.unscored
         self.at_once, self._content, self._origin = at_once, content, origin
-        self._start, self._starting = RUNTIMES[runtime], Lock()
-        self._runs: dict[bool, Run] = {}  # by whether it gives the probabilities too
-        if runtime == "openvino":
-            import_openvino()
+        with _blamed(f"{origin} cannot be loaded, and may be damaged"):
+            self._masks = runtime(content, at_once)
+        self.header = header = Header.read(self._masks.metadata, origin)
+        self.classes, self.intake = header.classes, header.intake
+        self.unscored: Sequence[str] = header.unscored
+        self.trained_on = header.trained_on
+        self._soft: Runtime | None = None
+        self._starting = Lock()
 
     @classmethod
     def load(cls, path: Path, inference: Inference | None, images: int = 1) -> "ExportedModel":
@@ -58,7 +50,10 @@ class ExportedModel:
             if getattr(asked, key) != getattr(usual, key):
                 raise InputError(problem)
         at_once = max(min(images, threads(), MAX_AT_ONCE), 1)
-        return cls(fetched(path).read_bytes(), path, asked.runtime, at_once)
+        if not path.is_file():
+            raise InputError(f"There is no file {path}. `raysegda export` writes one.")
+        runtime = OpenVino if asked.runtime == "openvino" else OnnxRuntime
+        return cls(fetched(path).read_bytes(), path, runtime, at_once)
 
     def segment(self, image: np.ndarray) -> np.ndarray:
         """As `TrainedModel.segment`."""
@@ -91,16 +86,27 @@ class ExportedModel:
         return self.intake.tile_for(image.shape[1::-1])
 
     def _outputs(self, image: np.ndarray, soft: bool) -> list[np.ndarray]:
-        try:
-            with self._starting:
-                if soft not in self._runs:
-                    graph = (
-                        with_probabilities(self._content, self.header) if soft else self._content
-                    )
-                    self._runs[soft] = self._start(graph, self.at_once)
-            return [output[0] for output in self._runs[soft](self.as_input(image))]
-        except Exception as error:  # ONNX Runtime's errors have no nearer base.
-            cause = " ".join(str(error).split())[:500]
-            raise InputError(
-                f"{self._origin} fails on an image of {image.shape[1]}×{image.shape[0]}: {cause}"
-            ) from error
+        """The mask; and, if `soft`, the probabilities."""
+        with _blamed(f"{self._origin} fails on an image of {image.shape[1]}×{image.shape[0]}"):
+            run = self._with_probabilities() if soft else self._masks
+            return [output[0] for output in run(self.as_input(image))]
+
+    def _with_probabilities(self) -> Runtime:
+        # Imported late, as `onnx` takes longer to load than a mask does to make.
+        from raysegda.inference.export.pipeline import with_probabilities
+
+        with self._starting:
+            if self._soft is None:
+                graph = with_probabilities(self._content, self.header)
+                self._soft = type(self._masks)(graph, self.at_once)
+            return self._soft
+
+
+@contextmanager
+def _blamed(problem: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # ONNX Runtime's errors have no nearer base.
+        raise InputError(f"{problem}: {' '.join(str(error).split())[:500]}") from error

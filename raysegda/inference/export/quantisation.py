@@ -9,7 +9,7 @@ import onnx
 from onnx import NodeProto, helper, numpy_helper
 
 from raysegda.inference.export.builder import Builder, Value, attributes, rewrite
-from raysegda.inference.export.runtimes import onnx_runtime
+from raysegda.inference.export.runtimes import OnnxRuntime
 
 # Narrower layers gain little, and hold the classes' scores or the finest detail.
 MIN_CHANNELS = 64
@@ -69,7 +69,7 @@ class _Quantiser:
         probe.graph.node.extend(op.nodes)
         probe.graph.initializer.extend(op.constants)
         probe.graph.output.extend(map(helper.make_empty_tensor_value_info, ends))
-        run = onnx_runtime(probe.SerializeToString())
+        run = OnnxRuntime(probe.SerializeToString())
         measured = zip(*(run(frame)[1:] for frame in frames), strict=True)
         self.ranges = dict(zip(rows, map(np.stack, measured), strict=True))
 

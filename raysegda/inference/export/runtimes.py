@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 from functools import lru_cache
 from threading import Lock
 from typing import Any
@@ -11,7 +10,6 @@ import numpy as np
 
 from raysegda.errors import InputError
 
-Run = Callable[[np.ndarray], list[np.ndarray]]  # from the graph's input to its outputs
 COMPILED_SIZES = 4
 
 
@@ -25,41 +23,53 @@ def threads() -> int:
     return joblib.cpu_count()
 
 
-def onnx_runtime(graph: bytes, at_once: int = 1) -> Run:
+class OnnxRuntime:
     """`at_once` threads will call it side by side, and share the cores."""
-    import onnxruntime
 
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads() - at_once + 1  # Each caller works too.
-    options.log_severity_level = 4  # Its errors are raised too.
-    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-    return lambda given: session.run(None, {session.get_inputs()[0].name: given})
+    def __init__(self, graph: bytes, at_once: int = 1) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads() - at_once + 1  # Each caller works too.
+        options.log_severity_level = 4  # Its errors are raised too.
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self.metadata: dict[str, str] = self._session.get_modelmeta().custom_metadata_map
+
+    def __call__(self, given: np.ndarray) -> list[np.ndarray]:
+        return self._session.run(None, {self._session.get_inputs()[0].name: given})
 
 
-def open_vino(graph: bytes, at_once: int = 1) -> Run:
-    core = import_openvino().Core()
-    model = core.read_model(graph)
-    # Left to itself it would compute in bf16, which `export` has not checked.
-    options = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads()}
-    options["NUM_STREAMS"], compiling = at_once, Lock()
+class OpenVino:
+    """Compiles the graph anew for each size of image, which makes it a sixth faster."""
 
-    @lru_cache(COMPILED_SIZES)
-    def compiled(shape: tuple[int, ...]) -> Any:
-        fixed = model.clone()
+    def __init__(self, graph: bytes, at_once: int = 1) -> None:
+        self._core = _import_openvino().Core()
+        self._model, self._compiling = self._core.read_model(graph), Lock()
+        # Left to itself it would compute in bf16, which `export` has not checked.
+        self._options = {
+            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_NUM_THREADS": threads(),
+            "NUM_STREAMS": str(at_once),
+        }
+        self._compiled = lru_cache(COMPILED_SIZES)(self._compile)
+        has_notes = self._model.has_rt_info("framework")
+        notes = self._model.get_rt_info("framework").astype(dict) if has_notes else {}
+        self.metadata = {key: note.astype(str) for key, note in notes.items()}
+
+    def _compile(self, shape: tuple[int, ...]) -> Any:
+        fixed = self._model.clone()
         fixed.reshape(list(shape))
-        return core.compile_model(fixed, "CPU", options)
+        return self._core.compile_model(fixed, "CPU", self._options)
 
-    def run(given: np.ndarray) -> list[np.ndarray]:
-        with compiling:
-            request = compiled(given.shape).create_infer_request()
-        request.start_async([given])
+    def __call__(self, given: np.ndarray) -> list[np.ndarray]:
+        with self._compiling:
+            request = self._compiled(given.shape).create_infer_request()
+        request.start_async([given])  # `infer` would use only the first stream.
         request.wait()
         return [tensor.data.copy() for tensor in request.output_tensors]
 
-    return run
 
-
-def import_openvino() -> Any:
+def _import_openvino() -> Any:
     """Without its converter, whose import reports to Intel."""
     converter = "openvino.tools.ovc"
     earlier = sys.modules.setdefault(converter, None)  # type: ignore[arg-type]
@@ -73,6 +83,3 @@ def import_openvino() -> Any:
         if earlier is None:
             del sys.modules[converter]
     return openvino
-
-
-RUNTIMES = {"onnxruntime": onnx_runtime, "openvino": open_vino}

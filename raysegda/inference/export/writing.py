@@ -21,7 +21,7 @@ from raysegda.inference.export.images import Image
 from raysegda.inference.export.model import ExportedModel
 from raysegda.inference.export.network import traced
 from raysegda.inference.export.quantisation import quantised
-from raysegda.inference.export.runtimes import onnx_runtime
+from raysegda.inference.export.runtimes import OnnxRuntime
 from raysegda.models.trained import MIN_SIDE, TrainedModel
 from raysegda.models.windows import sliding
 
@@ -82,10 +82,8 @@ class Exporter:
         content = self._packed(quantised(self._network, self._frames(exact, calibration)))
         models, classes = (exact, ExportedModel(content, NEW_FILE)), self._header.classes
         matrix, seconds = np.zeros((len(classes),) * 2, np.int64), []
-        for number, read in enumerate(compared := others or calibration):
+        for read in (compared := others or calibration):
             image = read()
-            for model in models if number == 0 else ():
-                model.segment(image)  # starts the runtime
             masks, times = zip(*(_timed(model, image) for model in models), strict=True)
             matrix += confusion_matrix(masks[0], masks[1], len(classes))
             seconds.append(times)
@@ -111,7 +109,7 @@ class Exporter:
     def _frames(self, model: ExportedModel, images: Sequence[Image]) -> Iterator[np.ndarray]:
         """What the network sees of each image; of its windows, one."""
         graph = pipeline.until_the_network(self._network, self._header)
-        framed, rng = onnx_runtime(graph.SerializeToString()), np.random.default_rng(0)
+        framed, rng = OnnxRuntime(graph.SerializeToString()), np.random.default_rng(0)
         for read in images:
             (frame,) = framed(model.as_input(read()))
             if window := self._header.window:
