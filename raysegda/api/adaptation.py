@@ -134,19 +134,21 @@ def _plan(
         settings = settings | {"model.init": str(given.pop("source"))}
     for role, location in given.items():
         if location is not None:
-            dataset = _dataset(role, location, shards / role, classes)
+            dataset = prepared(role, location, shards / role, classes)
             settings = settings | {f"data.{role}": dataset}
     options = {key: value for key, value in settings.items() if key.startswith("sweep.")}
     return plan_adaptation({k: v for k, v in settings.items() if k not in options}, options, out)
 
 
 def _is_model(source: PathLike) -> bool:
-    if str(source).startswith(MLFLOW_SCHEMES):
+    from raysegda.models.foreign.finding import is_foreign
+
+    if str(source).startswith(MLFLOW_SCHEMES) or is_foreign(str(source)):
         return True
     return locate(source).is_file() or (locate(source) / MODEL_FILE).is_file()
 
 
-def _dataset(role: str, location: PathLike, out: Path, classes: PathLike | None) -> str:
+def prepared(role: str, location: PathLike, out: Path, classes: PathLike | None) -> str:
     """Prepared into `out`, unless it is prepared already."""
     from raysegda.data.dataset import MANIFEST
 

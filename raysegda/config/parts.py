@@ -67,7 +67,7 @@ SHOWN_AS = {"supervised": "source.enabled", "model.frozen_encoder": "model.tune"
 PARTS = (
     Declaration(
         SOURCE,
-        "data.source_images data.max_class_share data.oversample loss.balance source.scale",
+        "data.source_images data.max_class_share data.oversample loss. source.scale",
     ),
     Declaration({"source.enabled": True}, "data.source_size data.source_weights"),
     Declaration({"data.labelled": True}, "data.labelled_share"),
@@ -114,7 +114,7 @@ PARTS = (
     ),
     Declaration(
         {"teacher.update": "fixed"},
-        *("", "teacher", "fixed_teacher:FixedTeacher"),
+        *("loss.dice", "teacher", "fixed_teacher:FixedTeacher"),
         needs=("teacher",),
     ),
     Declaration(TEACHER | {"pseudo.floor": True}, "", "floor", "floor:ClassFloor"),

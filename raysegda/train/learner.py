@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from typing import cast
 
 import torch
@@ -67,9 +66,10 @@ class Learner(nn.Module):
         # fp16 has too little range for small gradients, so its losses are scaled up.
         self.scaler = torch.amp.GradScaler(device.type, enabled=dtype == torch.float16)
         self._accelerate()
-        self.criterion = Criterion(config.model.align_corners, None, config.loss.dice)
-        # Pseudo-labels get no class weights, which would widen a small class in every round.
-        self.source_criterion = replace(self.criterion, class_weights=self._class_weights())
+        corners, dice = config.model.align_corners, config.loss.dice
+        self.source_criterion = Criterion(corners, self._class_weights(), dice)
+        # Class weights and Dice widen a small class, anew in every round if the teacher follows.
+        self.criterion = Criterion(corners, None, dice * (config.teacher.update == "fixed"))
         self.groups = distributed.shard(config.train.groups)
         self.last_group: Group | None = None
 
