@@ -61,6 +61,7 @@ TEACHER = {"teacher.enabled": True}
 SOURCE = {"supervised": True}
 # What changes the encoder's input or weights cannot act on tokens that were computed once.
 LEARNING_ENCODER = {"model.frozen_encoder": False}
+PAPER_PRN = {"prn.plus": False, "prn.enabled": True}
 SHOWN_AS = {"supervised": "source.enabled", "model.frozen_encoder": "model.tune"}
 
 # In the order in which they act.
@@ -128,7 +129,7 @@ PARTS = (
     ),
     Declaration(TEACHER | {"pseudo.rule": "adaptive"}, "", "pseudo", "adaptive:AdaptiveThreshold"),
     Declaration(
-        {"prn.enabled": True},
+        PAPER_PRN,
         *("prn.band prn.revision", "prn", "prn:Prn"),
         needs=("teacher", "source"),
         idle=dict.fromkeys(
@@ -136,8 +137,13 @@ PARTS = (
         ),
     ),
     Declaration(
-        {"prn.enabled": True, "prn.noise_mask": True},
+        PAPER_PRN | {"prn.noise_mask": True},
         idle={"prn.replace_noisy": lambda c: c.warmup_steps},
+    ),
+    Declaration(
+        {"prn.plus": True, "prn.enabled": True},
+        *("", "prn", "prn_plus:PrnPlus"),
+        needs=("teacher", "source"),
     ),
     Declaration(TEACHER | SOURCE | {"mix.classmix": True}, "", "classmix", "classmix:ClassMix"),
     Declaration(

@@ -198,6 +198,7 @@ class DsuSettings(Section):
 
 class PrnSettings(Section):
     enabled: bool = False
+    plus: bool = False
     noise_mask: bool = True
     replace_noisy: bool = True
     source_weight: Weight = 25.0

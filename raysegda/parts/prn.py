@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from raysegda.data.images import VOID
 from raysegda.data.plan import PADDING
-from raysegda.models.heads import DROPOUT, MlpFusion
+from raysegda.models.heads import DROPOUT, MlpFusion, Output
 from raysegda.models.layers import classifier, resize
 from raysegda.models.losses import Criterion
 from raysegda.parts.base import Context, Group, Part, Values, View, on_device
@@ -42,6 +42,11 @@ class Prn(Part):
         self.settings = self.config.prn
         channels = context.student.encoder.channels
         self.decoder = RefinementDecoder(channels, self.config.model.width, len(context.classes))
+
+    def refine(self, output: Output) -> tuple[Tensor, Tensor]:
+        """Refined logits, and the pixels that it distrusts."""
+        refined, noise = self.decoder(self.decoder.embed(output.features), output.logits, False)
+        return refined, noise[:, 0] > 0
 
     def label(self, group: Group) -> Values:
         source, target = group.source_output, group.teacher_output

@@ -29,12 +29,12 @@ class FrameTokens:
     def compute(self, role: str, trained_on: bool) -> None:
         """In any order, so that workers and trials that start together share the work."""
         rows = list(range(len(self.frames))) if trained_on else self.frames.scored_rows()
-        patience = time.monotonic() + QUIET_SECONDS
+        quiet_until = time.monotonic() + QUIET_SECONDS
         for row in np.random.default_rng().permutation(rows).tolist():
             self.of_frame(row)
-            if time.monotonic() > patience:
+            if time.monotonic() > quiet_until:
                 WAITS.warning(f"Encoding {len(rows):,} {role} images, once for all trials.")
-                patience = math.inf
+                quiet_until = math.inf
 
     def _entry(self, row: int) -> tuple[str, tuple[int, ...]]:
         if row not in self._known:
