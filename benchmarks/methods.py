@@ -4,7 +4,8 @@
         --method self-training --method "prn-plus" [--method "PRESET KEY=VALUE ..."]
 
 The datasets are prepared ones. Each run is the loop of `raysegda train` at `laptop` size, on one
-thread and without Ray. In a method, {shift} and {seed} stand for the run's own. Finished runs are kept.
+thread and without Ray. In a method, {shift} and {seed} stand for the run's own.
+Finished runs are kept.
 """
 
 import argparse

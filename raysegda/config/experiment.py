@@ -17,6 +17,7 @@ OPERATIONAL_KEYS = (
     "train.threads",
     "train.deterministic",
     "train.recompute",
+    "train.graphs",
     "train.compile",
     "train.checkpoint_every",
     "train.evaluate_every",

@@ -29,6 +29,9 @@ def check_combination(config: Config) -> None:
         "prn.enabled": config.prn.enabled,
         "tcr.keep": config.tcr.keep,
         "pseudo.floor": config.pseudo.floor not in (0, AUTO),
+        "pseudo.rule=adaptive": config.pseudo.rule == "adaptive",
+        "pseudo.negative_weight": config.pseudo.negative_weight,
+        "strong_view.enabled": config.strong_view.enabled,
         "teacher.is_result": teacher.is_result,
     }
     rules = [

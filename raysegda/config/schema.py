@@ -141,6 +141,7 @@ class TrainSettings(Section):
     precision: Precision = "auto"
     deterministic: bool = False
     recompute: bool = False
+    graphs: bool = True
     compile: Literal[False, True, "graphs"] = False
     threads: Count | None = None
     checkpoint_every: Count = 1000

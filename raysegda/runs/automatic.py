@@ -68,6 +68,8 @@ def resolve_automatic(
     renormalise = bool(source_statistics) and not config.source.enabled
     config = _filled(config, {"model.renormalise": renormalise})
     config = _filled(config, _model(start.architecture) if start else {})
+    if start and start.architecture.head == "own" and start.window:  # It takes no other size.
+        config = _filled(config, {"data.crop": start.window})
     config = _filled(config, {"pseudo.floor": 0.0} if config.teacher.model else {})
     config = _planned(config, datasets, start, classes)
     config = _filled(config, planning.surveyed_images(config, datasets.get("data.target")))
