@@ -73,8 +73,7 @@ def untrained(path, intake=None, frame=(160, 96), window=None, **architecture):
     """Random weights, but with masks of several classes."""
     torch.manual_seed(0)
     intake, tiny = intake or Intake(), {"encoder": "test_resnet", "head": "mlp", "width": 16}
-    channels = len(intake.order)
-    norms = {"mean": [0.4] * channels, "std": [0.25] * channels}
+    norms = {"mean": [0.4] * 3, "std": [0.25] * 3, "bands": list(intake.order)}
     settings = Architecture.model_validate(DAFORMER.model_dump() | tiny | norms | architecture)
     built = build_network(settings, len(CLASSES))
     model = TrainedModel(built, settings, CLASSES, frame, window, precision="fp32", intake=intake)
