@@ -11,7 +11,7 @@ from PIL import Image
 
 from raysegda import api
 from raysegda.config.benchmarks import BENCHMARKS, CITYSCAPES_CLASSES
-from raysegda.data import samples, shards
+from raysegda.data import rows, samples
 from raysegda.data.dataset import Dataset
 from raysegda.data.layouts import LAYOUTS
 from raysegda.data.metrics import scores_from
@@ -56,7 +56,7 @@ def test_images_and_labels_pair_up_across_archives(tmp_path):
             zip_up(download.root, tmp_path / f"zips/{part}_{folder}.zip", f"{folder}/{start}*")
     datasets = api.prepare("gta", tmp_path / "zips", tmp_path / "zips/shards")
     assert_holds(datasets, download.expected)
-    assert datasets[""].manifest.remarks == {shards.BLANK: ["00002"], samples.RESIZED: ["20801"]}
+    assert datasets[""].manifest.remarks == {rows.BLANK: ["00002"], samples.RESIZED: ["20801"]}
     assert "The whole of gta has 24,966 images." in overview(datasets[""]).lines
 
     (tmp_path / "zips/09_labels.zip").write_bytes(b"PK\3\4 broken off")

@@ -1,6 +1,8 @@
 """Images of any depth and size: from files, through training, to masks."""
 
+import base64
 import csv
+import io
 
 import cv2
 import numpy as np
@@ -14,15 +16,16 @@ from rasterio import Affine
 from rasterio.control import GroundControlPoint
 
 from raysegda import api
-from raysegda.data import images, intake, rasters, rows
+from raysegda.data import images, intake, rows
 from raysegda.data.bands import Bands
 from raysegda.data.blending import segment_whole
 from raysegda.data.intake import Intake
 from raysegda.data.overview import overview
 from raysegda.data.plan import SamplePlan
-from raysegda.data.rasters import read_image
+from raysegda.data.rasters import base, files, masks, opening, read_image
 from raysegda.data.sources import SourceFile
 from raysegda.errors import InputError
+from raysegda.inference.payloads import answers
 from raysegda.runs.summary import summary
 
 pytestmark = pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
@@ -204,12 +207,12 @@ def test_blending_is_a_weighted_mean_of_the_windows(seed):
 @pytest.fixture
 def small_limits(monkeypatch):
     """So that an image of 150×200 counts as one that cannot be held."""
-    for module in (images, intake, rasters):
+    for module in (images, intake, base, files, masks, opening):
         monkeypatch.setattr(module, "MAX_PIXELS", 100**2)
-    for module in (rasters, rows):
+    for module in (base, rows):
         monkeypatch.setattr(module, "LARGE_MAP_PIXELS", 100**2)
-    monkeypatch.setattr(rasters, "HELD_BYTES", 1000)
-    monkeypatch.setattr(rasters, "CHUNK_BYTES", 100_000)
+    monkeypatch.setattr(files, "HELD_BYTES", 1000)
+    monkeypatch.setattr(base, "CHUNK_BYTES", 100_000)
     monkeypatch.setattr(rows, "TILE", 64)
 
 
@@ -335,6 +338,17 @@ def test_a_map_gives_a_georeferenced_mask(streamed, model, request, tmp_path):
         "no data",
     ]
     assert not list(out.rglob("*.xml"))
+
+
+def test_the_served_model_takes_bands_as_an_array_or_as_a_file(model, tmp_path):
+    pixels = field(21)[0]
+    file, loaded = geotiff(tmp_path / "in/a.tif", pixels), api.load_model(model)
+    expected = tifffile.imread(api.predict(model, file, tmp_path / "out").masks[0])
+    assert np.array_equal(answers(loaded, [pixels.tolist()], False)[0], expected)
+    (answer,) = answers(loaded, [base64.b64encode(file.read_bytes()).decode()], False)
+    assert np.array_equal(Image.open(io.BytesIO(base64.b64decode(answer["mask"]))), expected)
+    with pytest.raises(InputError, match="N×H×W×5 images as uint16"):
+        answers(loaded, [pixels[..., :3].tolist()], False)
 
 
 def test_other_georeferences_are_kept_and_an_rgb_map_keeps_its_png(source_run, tmp_path):

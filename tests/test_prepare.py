@@ -355,7 +355,7 @@ def test_files_of_which_a_part_would_be_lost_are_refused_with_the_cause(folder):
 
 def test_huge_image_is_refused(folder, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 599)
-    monkeypatch.setattr(rasters, "MAX_SIDE", 29)
+    monkeypatch.setattr(rasters.base, "MAX_SIDE", 29)
     with pytest.raises(InputError, match="over the limit of 29 pixels a side"):
         prepare(folder)
 

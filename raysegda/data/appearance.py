@@ -8,7 +8,7 @@ import numpy as np
 
 from raysegda.data.images import has_deep_colour, is_lossy
 from raysegda.data.masks import colour_value, greys_of
-from raysegda.data.rasters import preview
+from raysegda.data.rasters.masks import preview
 from raysegda.data.tree import Entry
 from raysegda.errors import InputError
 

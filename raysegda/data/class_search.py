@@ -12,7 +12,7 @@ import numpy as np
 from raysegda.data.classes import ClassList, read_classes
 from raysegda.data.images import VOID, is_lossy
 from raysegda.data.masks import MIDDLE_GREY, SPECK_SHARE, WHITE, colours_of
-from raysegda.data.rasters import preview
+from raysegda.data.rasters.masks import preview
 from raysegda.data.tree import Entry
 from raysegda.errors import InputError, refuse
 

@@ -58,7 +58,7 @@ def label_by_masks(
             found.split_of[image] = image.split
         elif pairs[0][1].is_in(VOC_FOLDERS) and image in match_of:
             found.leave_out(image)
-        elif any(_same(image, other) for other in namesakes.get(image.path.name, [])):
+        elif image.split in labelled and _is_copy(image, namesakes.get(image.path.name, [])):
             found.remark(COPIES, image.path.name, image.split)
             found.mentioned.add(image)
         elif image in match_of or (image.split and image.split not in labelled):
@@ -74,9 +74,9 @@ def label_by_masks(
     return found
 
 
-def _same(first: Entry, second: Entry) -> bool:
+def _is_copy(image: Entry, others: list[Entry]) -> bool:
     with suppress(OSError):
-        return filecmp.cmp(first.path, second.path, shallow=False)
+        return any(filecmp.cmp(image.path, other.path, shallow=False) for other in others)
     return False
 
 

@@ -35,7 +35,7 @@ def overview(dataset: Dataset) -> Overview:
     others = f" and {len(sizes) - SIZES_SHOWN} more" if len(sizes) > SIZES_SHOWN else ""
     megabytes = sum(shard.bytes for shard in manifest.shards) / 1e6
     kind = "labelled" if dataset.labelled else "unlabelled"
-    unit = "tiles" if manifest.tiled else "images"
+    unit = ("tile" if manifest.tiled else "image") + "s" * (len(dataset) != 1)
     lines = [
         f"{len(dataset):,} {kind} {unit}, {megabytes:,.1f} MB, in {dataset.location}",
         f"Sizes: {', '.join(common)}{others}",

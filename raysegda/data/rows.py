@@ -15,15 +15,9 @@ from raysegda.data.geotiff import encode_tile
 from raysegda.data.images import VOID, Box, encode_png, open_single
 from raysegda.data.masks import brightness, value_counts
 from raysegda.data.prefetch import ahead
-from raysegda.data.rasters import (
-    LARGE_MAP_PIXELS,
-    Raster,
-    Window,
-    as_picture,
-    open_mask,
-    open_raster,
-    preview,
-)
+from raysegda.data.rasters import Raster, Window, open_raster
+from raysegda.data.rasters.base import LARGE_MAP_PIXELS
+from raysegda.data.rasters.masks import as_picture, open_mask, preview
 from raysegda.data.samples import Label, Sample, wrong_size
 from raysegda.data.sources import SourceFile
 from raysegda.errors import InputError

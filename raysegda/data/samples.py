@@ -11,7 +11,9 @@ from raysegda.data.annotations.shapes import Drawing
 from raysegda.data.bands import missing
 from raysegda.data.images import VOID, Box, resize_mask
 from raysegda.data.masks import Encoding, MaskValue
-from raysegda.data.rasters import GdalRaster, Window, as_picture, open_mask
+from raysegda.data.rasters import Window
+from raysegda.data.rasters.gdal import GdalRaster
+from raysegda.data.rasters.masks import as_picture, open_mask
 from raysegda.data.sources import SourceFile
 from raysegda.data.tree import Entry
 from raysegda.errors import InputError
