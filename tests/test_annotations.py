@@ -102,6 +102,13 @@ def test_bad_coco_is_refused_with_its_cause(src, change, message):
         prepare(src)
 
 
+def test_an_empty_export_does_not_make_an_unlabelled_dataset(src):
+    save(src / "a.jpg", PHOTO)
+    (src / "coco.json").touch()
+    with pytest.raises(InputError, match=r"coco\.json is empty"):
+        prepare(src)
+
+
 def test_outlines_and_masks_need_a_choice(src):
     save(src / "images/a.jpg", PHOTO)
     save(src / "masks/a.png", SCENE)

@@ -21,8 +21,9 @@ HEADER_WORDS = re.compile(
 COLUMNS = (
     r"(class|label|pixel)?[ _]?(id|index|number|value)",
     r"(class|label)?[ _]?name|class|label",
-    *("r|red", "g|green", "b|blue"),
+    *("r|red", "g|green", "b|blue", r"colou?r|hex([ _]?code)?"),
 )
+TOTAL = re.compile(r"(grand |sub)?totals?", re.I)
 MAX_LINE = 1000
 REMEDY = "Put each value after an equals sign, as in `road = 7` or `road = (128, 64, 128)`."
 
@@ -68,12 +69,13 @@ def _by_header(lines: list[tuple[int, str]]) -> list[tuple[int, str]] | None:
         [k for k, title in enumerate(header) if re.fullmatch(pattern, title, re.I)]
         for pattern in COLUMNS
     ]
-    if tuple(map(len, found)) not in ((1, 1, 0, 0, 0), (0, 1, 1, 1, 1), (1, 1, 1, 1, 1)):
+    numbers, names, *colours = map(len, found)
+    has_colours = colours in ([1, 1, 1, 0], [0, 0, 0, 1])
+    if names != 1 or numbers > 1 or not (has_colours or (numbers and not any(colours))):
         return None
     # A column of colours under another title must not be dropped.
-    if any(len(row) != len(header) for row in rows) or re.search(
-        "colou?r|rgb|hex", lines[0][1], re.I
-    ):
+    colour_titles = sum(bool(re.search("colou?r|rgb|hex", title, re.I)) for title in header)
+    if any(len(row) != len(header) for row in rows) or colour_titles > colours[-1]:
         return None
     texts = (",".join(f'"{row[k]}"' for own in found for k in own) for row in rows)
     return list(zip((number for number, _ in lines[1:]), texts, strict=True))
@@ -82,6 +84,9 @@ def _by_header(lines: list[tuple[int, str]]) -> list[tuple[int, str]] | None:
 def table_rows(path: Path, lines: list[tuple[int, str]]) -> list[Row] | None:
     """None if the lines are bare names."""
     lines = [(n, text) for n, text in lines if _cells(text) and not re.match(r"\s*#\s", text)]
+    # A spreadsheet's last row, whose sums may well look like a colour.
+    if lines and any(map(TOTAL.fullmatch, _cells(lines[-1][1]))):
+        lines.pop()
     titled = _by_header(lines) if lines else None
     lines = titled or lines
     rows = [_row(*line) if len(line[1]) <= MAX_LINE else None for line in lines]
@@ -93,7 +98,9 @@ def table_rows(path: Path, lines: list[tuple[int, str]]) -> list[Row] | None:
     if not found or (spaced and not any(row.colours for row in found) and (repeats or few)):
         return None
     header = _cells(lines[0][1])
-    if not rows[0] and not titled and (len(header) > 1 or HEADER_WORDS.fullmatch(header[0])):
+    # With a number in it, it is a mistyped class.
+    is_titles = len(header) > 1 and not any(re.match(r"\d|#\w*\d", cell) for cell in header)
+    if not rows[0] and not titled and (is_titles or HEADER_WORDS.fullmatch(header[0])):
         lines, rows = lines[1:], rows[1:]
     shape = len(found[0].numbers), len(found[0].colours)
     for (number, text), row in zip(lines, rows, strict=True):

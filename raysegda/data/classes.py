@@ -32,6 +32,7 @@ def read_classes(path: Path) -> ClassList:
     lines = list(enumerate(text.rstrip().splitlines(), 1))
     if path.suffix.lower() in (".yaml", ".yml", ".json"):
         return _class_list(path, mapping_rows(path, text))
+    lines = lines[1:] if re.match(r"sep=[,;|\t]$", text, re.M) else lines  # Excel's hint
     is_ours = any(re.match(r"(?!\s*\d+\s*=\s*[^\W\d])[^=]*=", line) for _, line in lines)
     if not is_ours and (rows := table_rows(path, lines)):
         for row in rows:

@@ -108,6 +108,12 @@ def _labelling(
     has_masks = 2 * len(masks) > len(photos)
     if asked or has_boxes or has_masks or any(map(is_named_as_mask, tree.files)):
         raise _no_labels(tree, photos, masks, exports if has_boxes else [])
+    for entry in tree.files:
+        if entry.path.suffix.lower() in (".json", ".xml") and not entry.file.size:
+            raise InputError(
+                f"Found no labels in {tree.root}, and {entry.shown} is empty. Export it again or, "
+                "for the images alone, add --unlabelled."
+            )
     return unlabelled
 
 
