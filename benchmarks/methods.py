@@ -10,6 +10,7 @@ Finished runs are kept.
 
 import argparse
 import json
+import re
 import statistics
 from pathlib import Path
 
@@ -61,13 +62,23 @@ def audit(learner: Learner) -> dict[str, float]:
     }
 
 
+def on_one_thread() -> None:
+    torch.set_num_threads(1)
+    cv2.setNumThreads(0)
+
+
+def run_of(method: str, shift: str, seed: int, out: Path) -> RunDirectory:
+    return RunDirectory(out / shift / re.sub(r"[ /]", "_", method) / str(seed))
+
+
 def measure(method: str, shift: list[str], seed: int, out: Path) -> dict[str, float]:
     name, *datasets = shift
     words = method.format(shift=name, seed=seed).split()
     settings = dict(zip(("data.source", "data.target", "data.val"), datasets, strict=True))
-    settings |= parse_overrides(word for word in words if "=" in word) | {"seed": seed}
+    settings |= {"seed": seed, "train.evaluate_every": 10**6}
+    settings |= parse_overrides(word for word in words if "=" in word)
     config = load_config([*(word for word in words if "=" not in word), "laptop"], settings)
-    run = RunDirectory(out / name / "_".join(words).replace("/", "_") / str(seed))
+    run = run_of(method, name, seed, out)
     record = run.path.with_suffix(".json")
     if not record.exists():
         with exclusive(run.path):
@@ -87,8 +98,7 @@ def main() -> None:
     parser.add_argument("--method", action="append", required=True)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     options = parser.parse_args()
-    torch.set_num_threads(1)
-    cv2.setNumThreads(0)
+    on_one_thread()
     for shift in options.shift:
         for method in options.method:
             runs = [measure(method, shift, seed, options.out) for seed in options.seeds]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import learner_and_plan
+from helpers import learner_and_plan, take_steps
 from scipy import ndimage
 from torch.testing import assert_close
 
@@ -153,6 +153,38 @@ def test_eq_6_and_9_to_15_prn_labels_and_losses(tiny, step, noise_mask):
     if noise_mask:
         reliable = upsample(noise, (64, 64))[:, 0].sigmoid() <= 0.5
     assert_close(group.pseudo.weights, reliable.float().mean().expand(1, 64, 64))  # Eq. 6
+
+
+def test_prn_plus_learns_the_sources_mistakes_and_discounts_the_targets(tiny):
+    learner, plan = learner_and_plan("prn-plus", tiny | {"pseudo.threshold": 0})
+    decoder, passes = learner.parts["prn"].decoder, []
+    torch.nn.init.normal_(decoder.output.weight, std=3)
+    decoder.register_forward_hook(lambda _, given, made: passes.append(made))
+    losses = learner.step(0, plan.batch(0, [0]))
+    group, (on_target, (correction, noise)) = learner.last_group, passes
+
+    source, labels = group.source_output.logits, group.source.labels[:, 2::4, 2::4]
+    expected = naive_cross_entropy(source + correction, labels, torch.ones_like(labels))
+    assert float(losses["loss/prn_source_ce"]) == pytest.approx(expected, rel=1e-4)
+    expected = naive_bce(noise[:, 0], source.argmax(1) != labels)
+    assert float(losses["loss/prn_source_bce"]) == pytest.approx(expected, rel=1e-4)
+
+    correction, noise = (upsample(maps, (64, 64)) for maps in on_target)
+    refined = upsample(group.teacher_output.logits, (64, 64)) + correction
+    assert torch.equal(group.pseudo.labels, refined.argmax(1))
+    assert not torch.equal(group.pseudo.labels, group.teacher_labels)
+    assert_close(group.pseudo.weights, 1 - noise[:, 0].sigmoid())
+
+
+def test_dice_acts_on_true_labels_and_not_on_the_teachers(tiny):
+    plain, with_dice = (
+        take_steps(*learner_and_plan("dacs", tiny | {"loss.dice": dice, "pseudo.threshold": 0}), 1)[
+            0
+        ]
+        for dice in (0, 1)
+    )
+    assert with_dice["loss/source"] > plain["loss/source"] + 0.5
+    assert with_dice["loss/target"] == plain["loss/target"] > 0
 
 
 def test_mixed_view_takes_source_pixels_where_chosen_or_noisy(tiny):

@@ -37,7 +37,7 @@ OTHER = {
     "tcr.classes": (["sky"], ["road"]), "tcr.companions": ([["car", "road"]], []),
     "tcr.balance_images": (False, True), "prn.revision": (1, 2), "source.greyscale": (1, 0.9),
     "source.scale": (0.5, 2), "data.labelled_share": (0.1, 0.9), "data.source_weights": ([2], [3]),
-    "pseudo.negative_threshold": (0.9, 0.8),
+    "pseudo.negative_threshold": (0.9, 0.8), "loss.dice": (1, 2), "prn.plus": (True, False),
 }  # fmt: skip
 # Each turns on a part by itself, and so always acts or is refused.
 SWITCHES = {
@@ -53,6 +53,7 @@ CASES = [
     ("dacs", {"pseudo.rule": "adaptive", "contrast.weight": 0.1, "tcr.keep": 0.5}),
     ("prn", {"prn.noise_mask": False}),
     ("prn mic", {}),
+    ("prn-plus", "frozen"),
     ("prn mic", "frozen"),
     ("dtst", {"contrast.weight": 0.1, "teacher.is_result": False}),
     ("dtst", {"mic.weight": 1, "tcr.keep": 0, "teacher.is_result": False}),

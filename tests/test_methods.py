@@ -38,6 +38,7 @@ METHODS = {
     "daformer": {"source", "target", "feature_distance"},
     "mic": {"source", "target", "feature_distance", "masked"},
     "dtst": {"target", "negative"},
+    "prn-plus": {"source", "target", "prn_source_ce", "prn_source_bce"},
     "prn": {"source", "target", "feature_distance", "contrast_source", "contrast_target"}
     | {f"prn_{domain}_{loss}" for domain in ("source", "target") for loss in ("ce", "bce")},
 }

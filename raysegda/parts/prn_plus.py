@@ -68,8 +68,7 @@ class PrnPlus(Part):
         correction, noise = map(group.to_crop, self.decoder(group.teacher_output))
         labels, valid = (group.probabilities.log() + correction).max(1).indices, group.valid
         wrong = noise[:, 0].sigmoid()
-        group.noisy = (wrong > NOISY) & valid
-        group.diagnostics["prn/noisy_share"] = share(group.noisy, valid)
+        group.diagnostics["prn/noisy_share"] = share(wrong > NOISY, valid)
         group.diagnostics["prn/changed_share"] = share(labels != group.teacher_labels, valid)
         group.pseudo.labels = labels.masked_fill(~valid, VOID)
         group.pseudo.weights = group.pseudo.weights * (1 - wrong)
