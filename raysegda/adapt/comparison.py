@@ -13,7 +13,7 @@ from raysegda.storage.files import read_json
 from raysegda.sweep.state import Choice, SweepState, TrialState
 
 # Self-training makes any model more consistent. Only a gain beyond this counts as learning.
-MIN_CONSISTENCY_GAIN = 1.0
+MIN_CONSISTENCY_GAIN = 1.5
 # A class is lost if it keeps under this much of its share of the baseline's predictions.
 LOST_SHARE, MIN_SHARE = 0.2, 1e-4
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -156,7 +157,15 @@ def prepared(role: str, location: PathLike, out: Path, classes: PathLike | None)
         return str(locate(location))
     unlabelled = role == "target"
     own = None if unlabelled else classes
-    splits = prepare("folder", local(location), str(out), own, unlabelled=unlabelled)
+    try:
+        splits = prepare("folder", local(location), str(out), own, unlabelled=unlabelled)
+    except InputError as error:
+        if not re.search("--(images|labels|valid|threshold)", str(error)):
+            raise
+        raise InputError(
+            f"{error}\nThose are options of `raysegda prepare folder {location} OUT`. Run that, "
+            "and give OUT in the folder's place."
+        ) from error
     for name in ("", *SPLITS[role]):
         if name in splits:
             return splits[name].location
