@@ -39,8 +39,13 @@ SIGNATURE = ModelSignature(
 
 def package(model: Path, classes: list[str], folder: Path) -> Path:
     """Writes it inside the empty `folder`."""
+    # Imported late, as they load torch.
+    from raysegda.models.foreign.libraries import packages_for
+    from raysegda.models.weights import read_header
+
     # MLflow reads the weights' path as a URI, and the user's folder may have ? or % in its name.
     copy_file(model, weights := folder / model.name)
+    needed = [*REQUIREMENTS, *packages_for(read_header(weights)["architecture"]["encoder"])]
     # MLflow's warnings here are advice on inferring the signature, which is given.
     with warnings.catch_warnings(record=True):
         mlflow.pyfunc.save_model(
@@ -50,7 +55,7 @@ def package(model: Path, classes: list[str], folder: Path) -> Path:
             code_paths=[str(PACKAGE)],
             signature=SIGNATURE,
             # A local label such as +cu130 exists only on the index it came from.
-            pip_requirements=[f"{r}=={version(r).partition('+')[0]}" for r in REQUIREMENTS],
+            pip_requirements=[f"{r}=={version(r).partition('+')[0]}" for r in needed],
             metadata={"classes": classes},
         )
     return folder / "model"
