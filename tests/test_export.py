@@ -160,7 +160,7 @@ def test_frame_is_the_models(seed):
     expected = fit_image(intake.scaled(image), fitted_size(*size, intake.frame_box(size, box)))
     errors = np.abs(ours - expected / (1 if seed % 2 else 255))
     assert errors.max() < 1.01 / 255
-    assert np.mean(errors > 1e-3) < 0.01
+    assert np.mean(errors > 1e-3) < 1e-4
 
 
 @pytest.mark.parametrize("seed", range(8))

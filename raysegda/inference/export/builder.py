@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-FLOAT, INT64, UINT8 = TensorProto.FLOAT, TensorProto.INT64, TensorProto.UINT8
+DOUBLE, FLOAT = TensorProto.DOUBLE, TensorProto.FLOAT
+INT64, UINT8 = TensorProto.INT64, TensorProto.UINT8
 
 
 @dataclass(frozen=True)

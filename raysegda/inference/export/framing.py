@@ -1,18 +1,16 @@
 """From an image to the network's frame, in ONNX's operators: `Intake.scaled` and `fit_image`."""
 
 import numpy as np
-from onnx import TensorProto
 
 from raysegda.data.bands import MAX_MAGNITUDE, SENTINELS
 from raysegda.data.images import Box, fitted_size
 from raysegda.data.intake import Intake
-from raysegda.inference.export.builder import FLOAT, INT64, Builder, Value
+from raysegda.inference.export.builder import DOUBLE, FLOAT, INT64, Builder, Value
 from raysegda.inference.export.header import Header
 from raysegda.inference.export.resizing import resized, resized_bytes, size_of
 
 IMAGE = "image"
 CHANNELS_FIRST = [0, 3, 1, 2]
-DOUBLE = TensorProto.DOUBLE  # Sizes must round as they do in Python.
 
 
 def image_size(op: Builder) -> Value:
@@ -50,6 +48,7 @@ def _scaled(op: Builder, values: Value, intake: Intake) -> Value:
 
 
 def _frame_size(op: Builder, intake: Intake, box: Box) -> Value:
+    """In doubles, so that sizes round as they do in Python."""
     size, fitted = image_size(op).to(DOUBLE), op.constant(box).to(DOUBLE)
     if intake.to_scale and intake.image_size:
         zoom = np.float64(fitted_size(*intake.image_size, box)[0] / intake.image_size[0])

@@ -1,6 +1,8 @@
 """Bilinear resizing in ONNX's operators. A size is a value of height and width."""
 
-from raysegda.inference.export.builder import FLOAT, INT64, UINT8, Builder, Value
+import numpy as np
+
+from raysegda.inference.export.builder import DOUBLE, FLOAT, INT64, UINT8, Builder, Value
 
 
 def size_of(op: Builder, maps: Value) -> Value:
@@ -19,9 +21,9 @@ def resized_bytes(op: Builder, image: Value, size: Value) -> Value:
     In a dark photo, rounding any other way changes one pixel of the mask in 200.
     """
     own = op.Shape(image, start=1, end=3)
-    rows, columns = (_neighbours(op, own[axis], size[axis], False) for axis in (0, 1))
+    rows, columns = (_opencv_neighbours(op, own[axis], size[axis]) for axis in (0, 1))
     (above, below, down), (left, right, across) = rows, columns
-    down, across = op.Round(down * 2048.0), op.Unsqueeze(op.Round(across * 2048.0), [1, 2])
+    across = op.Unsqueeze(across, [1, 2])
 
     def term(row: Value, weight: Value) -> Value:
         lines = op.Transpose(op.Squeeze(image, [0])[row], perm=[1, 2, 0])  # W×C×h
@@ -30,6 +32,15 @@ def resized_bytes(op: Builder, image: Value, size: Value) -> Value:
 
     total = term(above, op.Sub(2048.0, down)) + term(below, down)
     return op.Unsqueeze(op.Transpose(op.Floor((total + 2.0) * 0.25), perm=[1, 2, 0]), [0])
+
+
+def _opencv_neighbours(op: Builder, length: Value, target: Value) -> list[Value]:
+    """As `_neighbours`, but in 2048ths, and with OpenCV's mix of doubles and floats."""
+    half, step = np.float64(0.5), length.to(DOUBLE) / target.to(DOUBLE)
+    positions = ((op.Range(0, target, 1).to(DOUBLE) + half) * step - half).to(FLOAT)
+    before = op.Floor(positions)
+    ends = [op.Clip(end, 0.0, length.to(FLOAT) - 1.0).to(INT64) for end in (before, before + 1.0)]
+    return [*ends, op.Round((positions - before) * 2048.0)]
 
 
 def upsampled_argmax(op: Builder, logits: Value, size: Value, corners: bool) -> Value:
