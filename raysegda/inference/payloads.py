@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from raysegda.data.images import encode_png
+from raysegda.data.bands import empty_pixels
+from raysegda.data.images import VOID, encode_png
 from raysegda.data.intake import Intake
 from raysegda.data.rasters import read_image
 from raysegda.errors import InputError
@@ -20,10 +21,12 @@ def answers(model: Model, images: Sequence[Any], confidence: bool) -> Any:
     """Files are answered with files, and arrays with arrays."""
 
     def maps(image: np.ndarray) -> dict[str, np.ndarray]:
-        if confidence:
-            both = model.segment_with_confidence(image)
-            return dict(zip(("mask", "confidence"), both, strict=True))
-        return {"mask": model.segment(image)}
+        found = model.segment_with_confidence(image) if confidence else [model.segment(image)]
+        if (empty := empty_pixels(image, model.intake.nodata)) is not None:
+            found = [
+                np.where(empty, fill, own) for own, fill in zip(found, (VOID, 0), strict=False)
+            ]
+        return dict(zip(("mask", "confidence"), found, strict=False))
 
     are_files = {isinstance(image, str | bytes) for image in images}
     if len(are_files) != 1:
