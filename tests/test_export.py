@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -13,6 +14,8 @@ import torch
 import torch.nn.functional as F
 from helpers import command
 from PIL import Image
+from scipy.special import softmax
+from test_foreign import saved  # noqa: F401
 from torch import nn
 from typer.testing import CliRunner
 
@@ -20,17 +23,20 @@ from raysegda import api
 from raysegda.cli import app
 from raysegda.config.inference import Inference
 from raysegda.config.schema import Architecture
+from raysegda.data.blending import segment_whole
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import fit_image, fitted_size
 from raysegda.data.intake import Intake
 from raysegda.data.scenes import CLASSES, draw_scene
 from raysegda.errors import InputError
-from raysegda.inference.export import framing, network, quantisation, resizing, writing
+from raysegda.inference.export import framing, network, quantisation, resizing, windows, writing
 from raysegda.inference.export.builder import Builder
 from raysegda.inference.export.header import Header
 from raysegda.inference.export.runtimes import OnnxRuntime
+from raysegda.models.heads import Output
 from raysegda.models.networks import build_network
 from raysegda.models.trained import TrainedModel
+from raysegda.models.windows import average, sliding
 from raysegda.runs.automatic import DAFORMER
 
 SATELLITE = Intake(
@@ -87,15 +93,23 @@ def untrained(path, intake=None, frame=(160, 96), window=None, **architecture):
     return path
 
 
-def assert_same_masks(model, file, sizes=((300, 170), (61, 190), (128, 128), (45, 7))):
+def assert_same_masks(model, file, min_classes=2):
+    sizes = (300, 170), (61, 190), (128, 128), (45, 7)
     trained, exported = api.load_model(model, Inference(precision="fp32")), api.load_model(file)
-    found = set()
+    found, alone = set(), OnnxRuntime(file.read_bytes())
     for seed, size in enumerate(sizes):
         image = scene(*size, trained.intake, seed)
         mask = trained.segment(image)
         assert np.mean(exported.segment(image) == mask) >= 0.995, size
         found |= set(np.unique(mask))
-    assert len(found) > 1
+        mask[(image == trained.intake.nodata).all(2)] = 255  # as `predict` writes it
+        assert np.mean(alone(image[None])[0] == mask) >= 0.995, size
+    assert len(found) >= min_classes
+    image = scene(*sizes[0], trained.intake)
+    # A map's tile may be larger than the model's own, with --tile.
+    assert np.abs(exported.probabilities(image) - trained.probabilities(image)).mean() < 1e-3
+    other = api.load_model(file, Inference(runtime="openvino"))
+    assert np.mean(other.mask_in_the_file(image) == alone(image[None])[0]) >= 0.995
 
 
 @pytest.fixture(scope="module")
@@ -131,17 +145,56 @@ KINDS = {
     "coarse tokens": {"head": "detail", "encoder": "dinov2_small", "token_size": 40},
     "daformer": {"head": "daformer", "encoder": "mit_b0"},
     "deeplabv2": {"head": "deeplabv2", "encoder": "resnet18", "align_corners": True, "frame": None},
+    "student": {"encoder": "mobilenetv3_large_100"},
     "adapter": {"encoder": "dinov2_small"},
     "deep mlp": {"intake": SATELLITE.model_copy(update={"to_scale": False, "dtype": "float32"})},
 }
 
 
 @pytest.mark.parametrize(
-    "kind", [*list(KINDS)[:2], *(pytest.param(kind, marks=slow) for kind in list(KINDS)[2:])]
+    "kind", ["bands", *(pytest.param(kind, marks=slow) for kind in list(KINDS)[1:])]
 )
 def test_masks_are_the_models_at_any_size(kind, tmp_path):
     model = untrained(tmp_path / "model.safetensors", **KINDS[kind])
     assert_same_masks(model, api.export(model, tmp_path / "model.onnx").path)
+
+
+@slow
+@pytest.mark.parametrize("kind", ["segformer", "upernet", "unet", "factory"])
+def test_masks_are_those_of_a_users_own_model(kind, saved, tmp_path):  # noqa: F811
+    model = saved[0] / kind  # Where it finds one class, its probabilities still tell.
+    assert_same_masks(model, api.export(model, tmp_path / "model.onnx").path, min_classes=1)
+
+
+@pytest.mark.parametrize("size", [(5, 9), (16, 12), (17, 40), (33, 24), (50, 13)])
+def test_windows_and_tiles_are_the_models(size):
+    image = np.random.default_rng(0).random((1, *size, 2), np.float32)
+    frame, box = image.transpose(0, 3, 1, 2).copy(), (32, 40)
+
+    def centred(op, maps):
+        return maps - op.ReduceMean(maps, [2, 3])
+
+    ours = graph_of(
+        lambda op, x: windows.in_windows(op, x, (12, 16), 2, partial(centred, op)), frame
+    )
+    places = sliding(size, (16, 12))
+    crops = [torch.tensor(frame[..., rows, columns]) for rows, columns in places]
+    expected = average((crop - crop.mean((2, 3), keepdim=True) for crop in crops), places)
+    assert np.allclose(ours, expected, atol=1e-5)
+
+    def in_tiles(op, x):
+        def of_tile(tile):
+            return op.Softmax(centred(op, op.Transpose(tile, perm=[0, 3, 1, 2])) * 9.0, axis=1)
+
+        return windows.in_tiles(op, x, intake, 2, of_tile)
+
+    def probabilities(tile):
+        return softmax(9 * (tile - tile.mean((0, 1))), 2).transpose(2, 0, 1)
+
+    intake, image = Intake(image_size=box, to_scale=True), image.repeat(3, 1).repeat(3, 2)
+    tile = intake.tile_for(image.shape[2:0:-1]) or (999, 999)
+    confidence = segment_whole(probabilities, image[0], tile)[1]
+    assert np.abs(255 * graph_of(in_tiles, image)[0].max(0) - confidence).max() < 0.51
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -156,7 +209,9 @@ def test_frame_is_the_models(seed):
         image[0, :4, 3] = np.nan, np.inf, -9999, -7
     facts = {"classes": CLASSES, "unscored": [], "trained_on": {}, "align_corners": False}
     header = Header(**facts, intake=intake, frame_size=box, min_side=1, window=None)
-    ours = graph_of(lambda op, _: framing.frame_of(op, header), image[None])[0].transpose(1, 2, 0)
+    ours = graph_of(lambda op, x: framing.frame_of(op, x, header), image[None])[0].transpose(
+        1, 2, 0
+    )
     expected = fit_image(intake.scaled(image), fitted_size(*size, intake.frame_box(size, box)))
     errors = np.abs(ours - expected / (1 if seed % 2 else 255))
     assert errors.max() < 1.01 / 255
@@ -174,6 +229,19 @@ def test_argmax_is_the_plain_one(seed):
     )
     plain = F.interpolate(torch.tensor(logits), size, mode="bilinear", align_corners=corners)
     assert np.array_equal(ours, plain.argmax(1))
+
+
+def test_adaptive_pooling_is_torchs_at_any_size():
+    class Pooling(nn.Module):
+        mean = torch.zeros(1, 3, 1, 1)
+
+        def forward(self, images):
+            return Output(F.adaptive_avg_pool2d(images, (3, 6)), [], images)
+
+    run = OnnxRuntime(network.traced(Pooling()).SerializeToString())
+    for size in (1, 4), (12, 12), (17, 50):
+        maps = torch.rand(1, 3, *size)
+        assert np.allclose(run(maps.numpy())[0], Pooling()(maps).logits, atol=1e-6)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "bicubic"])

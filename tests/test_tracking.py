@@ -94,8 +94,8 @@ def test_run_has_its_datasets_as_inputs(tiny, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["my%20runs", "what?", "a#b 100% 道路"])
-def test_any_folder_name_holds_the_store_and_a_run(name, trained, tmp_path, monkeypatch):
+def test_any_folder_name_holds_the_store_and_a_run(trained, tmp_path, monkeypatch):
+    name = "my%20runs, what? a#b 100% 道路"
     monkeypatch.setenv("RAYSEGDA_HOME", str(tmp_path / name / "home"))
     registered(Store(), trained, tmp_path / name / "run")
     assert api.load_model("models:/m@champion").classes == trained.experiment().classes
@@ -118,6 +118,7 @@ def test_registry_may_be_apart_from_the_runs(trained, tiny, tmp_path, monkeypatc
     assert not (tmp_path / "never").exists()
 
 
+@pytest.mark.slow
 def test_server_that_cannot_store_files_is_refused_before_training(
     tiny, tmp_path, monkeypatch, caplog
 ):

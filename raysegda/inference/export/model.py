@@ -8,7 +8,7 @@ from threading import Lock
 import numpy as np
 
 from raysegda.config.inference import Inference
-from raysegda.data.bands import missing
+from raysegda.data.bands import empty_pixels, missing
 from raysegda.data.blending import segment_whole
 from raysegda.data.images import Box
 from raysegda.errors import InputError
@@ -59,6 +59,12 @@ class ExportedModel:
         """As `TrainedModel.segment`."""
         if tile := self._tile(image):
             return segment_whole(self.probabilities, image, tile)[0]
+        # The file's own mask has no class where there is no data.
+        has_gaps = empty_pixels(image, self.intake.nodata) is not None
+        return self._outputs(image, has_gaps)[0]
+
+    def mask_in_the_file(self, image: np.ndarray) -> np.ndarray:
+        """What any other program gets from it."""
         return self._outputs(image, False)[0]
 
     def segment_with_confidence(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import logging
 import operator
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from io import StringIO
 from typing import Any
@@ -91,7 +91,26 @@ def _attention(
     return opset20.MatMul(opset20.Softmax(scores, axis=-1), value)
 
 
+def _adaptive_pool(maps: Any, output_size: Sequence[int]) -> Any:
+    """As two matrix products. The exporter's own fits the example's size alone."""
+    op = opset20
+
+    def means(axis: int, cells: int) -> Any:
+        length = op.Squeeze(op.Shape(maps, start=axis, end=axis + 1))
+        places = op.Mul(op.Range(0, length, 1), cells)
+        starts = op.Mul(op.Unsqueeze(op.Range(0, cells, 1), [1]), length)
+        inside = op.And(
+            op.Greater(op.Add(places, cells), starts), op.Less(places, op.Add(starts, length))
+        )
+        weights = op.Cast(inside, to=FLOAT)
+        return op.Div(weights, op.ReduceSum(weights, [1]))
+
+    rows, columns = means(2, output_size[0]), means(3, output_size[1])
+    return op.MatMul(op.MatMul(rows, maps), op.Transpose(columns))
+
+
 TRANSLATIONS: dict[Any, Any] = {
+    torch.ops.aten._adaptive_avg_pool2d.default: _adaptive_pool,
     round: _round,
     operator.floordiv: _floor_divide,
     torch.ops.aten.scaled_dot_product_attention.default: _attention,

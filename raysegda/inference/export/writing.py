@@ -10,7 +10,8 @@ import onnx
 
 from raysegda.config.inference import Inference
 from raysegda.config.types import AUTO
-from raysegda.data.images import Box
+from raysegda.data.bands import empty_pixels
+from raysegda.data.images import VOID, Box
 from raysegda.data.intake import Intake
 from raysegda.data.metrics import class_iou, confusion_matrix
 from raysegda.data.scenes import draw_scene
@@ -129,11 +130,11 @@ def _checked(model: TrainedModel, content: bytes) -> float:
     exported, shares = ExportedModel(content, NEW_FILE), []
     for seed, size in enumerate(CHECKED_SIZES):
         image = _generated(model.intake, size, seed)
-        (mask, confidence), (ours, our_confidence) = (
-            either.segment_with_confidence(image) for either in (model, exported)
-        )
-        shares.append(100 * float(np.mean(mask == ours)))
-        error = cv2.absdiff(confidence, our_confidence).mean()
+        mask, confidence = model.segment_with_confidence(image)
+        if (empty := empty_pixels(image, model.intake.nodata)) is not None:
+            mask[empty] = VOID
+        shares.append(100 * float(np.mean(mask == exported.mask_in_the_file(image))))
+        error = cv2.absdiff(confidence, exported.segment_with_confidence(image)[1]).mean()
         if shares[-1] < MIN_AGREEMENT or error > MAX_CONFIDENCE_ERROR:
             raise InputError(
                 f"The exported graph differs from the model on an image of {size[0]}×{size[1]}: "
