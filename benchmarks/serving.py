@@ -46,12 +46,14 @@ def serving(model: Path) -> Iterator[int]:
     server = subprocess.Popen(
         command, cwd=model.parent, env=os.environ | path, stdout=subprocess.DEVNULL, process_group=0
     )
+    while True:
+        if server.poll() is not None:
+            sys.exit("The server did not start.")
+        with socket.socket() as probe:
+            if probe.connect_ex((HOST, port)) == 0:
+                break
+        time.sleep(0.2)
     try:
-        while server.poll() is None:
-            with socket.socket() as probe:
-                if probe.connect_ex((HOST, port)) == 0:
-                    break
-            time.sleep(0.2)
         yield port
     finally:
         os.killpg(server.pid, signal.SIGTERM)
