@@ -17,6 +17,7 @@ class Segmenter(nn.Module):
 
     mean: Tensor
     std: Tensor
+    fixed_size: tuple[int, int] | None = None  # the only width and height that it takes
 
     def __init__(
         self, architecture: Architecture, class_count: int, pretrained: bool | str

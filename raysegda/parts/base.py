@@ -61,7 +61,7 @@ class Context:
     def as_model(self, network: Segmenter) -> TrainedModel:
         """The student or the teacher, ready for whole images."""
         config = self.config
-        window = config.data.crop if config.model.hrda else None
+        window = config.data.crop if config.model.hrda else network.fixed_size
         use = config.data.target_size, window, config.data.unscored, config.train.precision
         return TrainedModel(
             network,
