@@ -22,8 +22,8 @@ import torch
 
 ROOT = Path(__file__).parents[1]
 SPEEDUP_GOAL, HOURLY_GOAL = 8, 40_000
-GRAPHS = "train.compile=graphs"
-TESTS = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/test_gpu.py"]
+GOAL_METHODS, COMPILE = ("daformer", "prn"), "train.compile=true"
+TESTS = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-n", "4", "tests/test_gpu.py"]
 
 
 def step(method: str, *settings: str) -> list[str]:
@@ -33,15 +33,15 @@ def step(method: str, *settings: str) -> list[str]:
 def stages(settings: list[str]) -> list[tuple[float, dict[str, list[str]]]]:
     """The share of the time by which each must end, and its jobs, which run at once.
 
-    A timing has the GPU to itself. Compiling takes minutes, so it fills its cache beside the tests.
+    A timing has the GPU to itself. Compiling is slow, so it fills its cache beside the tests.
     """
-    compiled = {f"{name}, graphs": step(name, GRAPHS, *settings) for name in ("prn", "daformer")}
+    compiled = {f"{name}, compiled": step(name, COMPILE, *settings) for name in GOAL_METHODS}
     return [
-        *((0.3, {name: step(name, *settings)}) for name in ("daformer", "prn")),
-        (0.7, {"tests": TESTS, "compiling": compiled["prn, graphs"]}),
+        (0.4, {"tests": TESTS, "compiling": compiled["prn, compiled"]}),
+        *((1.0, {name: step(name, *settings)}) for name in GOAL_METHODS),
         *((1.0, {name: job}) for name, job in compiled.items()),
-        *((1.0, {name: step(name, *settings)}) for name in ("dtst", "mic", "hrda")),
         (1.0, {"inference": ["benchmarks/inference.py"]}),
+        *((1.0, {name: step(name, *settings)}) for name in ("dtst", "mic", "hrda")),
     ]
 
 
@@ -72,7 +72,7 @@ def run_stage(jobs: dict[str, list[str]], deadline: float, folder: Path) -> dict
 
 
 def goals(results: dict[str, Any]) -> dict[str, Any]:
-    """By the better of eager and graphs. The hour counts the steps alone."""
+    """With or without the compiler, whichever is better. The hour counts the steps alone."""
 
     def of(method: str) -> list[dict[str, Any]]:
         return [r for name, r in results.items() if name.startswith(method) and "ours" in r]

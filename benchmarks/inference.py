@@ -79,7 +79,7 @@ def compare(root: Path, run: Path | None) -> dict[str, dict[str, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--frames", type=int, default=40 if torch.cuda.is_available() else 4)
+    parser.add_argument("--frames", type=int, default=60 if torch.cuda.is_available() else 4)
     parser.add_argument("--model", type=Path)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

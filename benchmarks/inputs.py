@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +44,12 @@ def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def write_frames(folder: Path, count: int, size: tuple[int, int]) -> None:
     """Regions of 19 classes, some of them rare, under grain that compresses like a photograph."""
-    rng, (width, height) = np.random.default_rng(0), size
-    colours = rng.integers(40, 216, size=(19, 3))
+    width, height = size
+    colours = np.random.default_rng(0).integers(40, 216, size=(19, 3))
     chances = 0.75 ** np.arange(19)
-    for number in range(count):
+
+    def write(number: int) -> None:
+        rng = np.random.default_rng([1, number])
         cells = rng.choice(19, (8, 16), p=chances / chances.sum()).astype(np.uint8)
         label = cv2.resize(cells, size, interpolation=cv2.INTER_NEAREST)
         shade = cv2.resize(rng.normal(0, 12, (height // 8, width // 8)), size)[..., None]
@@ -56,6 +58,9 @@ def write_frames(folder: Path, count: int, size: tuple[int, int]) -> None:
             (folder / kind).mkdir(parents=True, exist_ok=True)
             path = str(folder / kind / f"{number:05d}.png")
             cv2.imwrite(path, pixels.astype(np.uint8), [cv2.IMWRITE_PNG_COMPRESSION, 3])
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        list(threads.map(write, range(count)))
 
 
 def write_shards(raw: Path, out: Path) -> None:

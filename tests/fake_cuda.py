@@ -100,13 +100,12 @@ class FakeGpu(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         kwargs, inputs = dict(kwargs or {}), []
 
-        def unwrapped(value):
-            if isinstance(value, torch.Tensor):
-                inputs.append(value)
-                return getattr(value, "on_cpu", value)
-            return list(map(unwrapped, value)) if isinstance(value, list | tuple) else value
+        def unwrapped(tensor):
+            inputs.append(tensor)
+            return getattr(tensor, "on_cpu", tensor)
 
-        plain, options = unwrapped(args), {key: unwrapped(v) for key, v in kwargs.items()}
+        plain = _each(unwrapped, list(args))
+        options = {key: _each(unwrapped, value) for key, value in kwargs.items()}
         on_gpu = any(isinstance(tensor, OnGpu) for tensor in inputs)
         to_gpu = kwargs["device"].type == "cuda" if kwargs.get("device") else on_gpu
         if not (on_gpu or to_gpu):
@@ -126,14 +125,12 @@ class FakeGpu(TorchDispatchMode):
                 args[0].data = OnGpu(result)
         given = {id(getattr(tensor, "on_cpu", tensor)): tensor for tensor in inputs}
 
-        def wrapped(value):
-            if isinstance(value, torch.Tensor):
-                if operation._schema.is_mutable and id(value) in given:
-                    return given[id(value)]
-                return OnGpu(value) if to_gpu else value
-            return type(value)(map(wrapped, value)) if isinstance(value, list | tuple) else value
+        def wrapped(tensor):
+            if operation._schema.is_mutable and id(tensor) in given:
+                return given[id(tensor)]
+            return OnGpu(tensor) if to_gpu else tensor
 
-        return wrapped(result)
+        return _each(wrapped, result)
 
     def _check_devices(self, operation, args, kwargs, inputs, to_gpu):
         kind, on_host = operation.overloadpacket, [t for t in inputs if not isinstance(t, OnGpu)]
@@ -160,6 +157,12 @@ class FakeGpu(TorchDispatchMode):
             raise RuntimeError(f"{operation} does not have a deterministic implementation")
         if kind in (aten.convolution, aten.convolution_backward) and args[0].dtype == torch.float32:
             self.rounded_convolutions += torch.backends.cudnn.allow_tf32
+
+
+def _each(change, value):
+    if isinstance(value, list | tuple):
+        return type(value)([_each(change, member) for member in value])
+    return change(value) if isinstance(value, torch.Tensor) else value
 
 
 def _refuse_mix(operation, on_host, written=()):
@@ -202,7 +205,7 @@ def fake_gpu(bf16=True):
         **{"get_device_capability": (9, 0) if bf16 else (7, 5), "get_device_name": "Fake GPU"},
         **{"get_arch_list": ["sm_75", "sm_90"], "is_current_stream_capturing": False},
         **{"Stream": stream, "current_stream": stream, "stream": nullcontext()},
-        **{"max_memory_allocated": 1e9, "max_memory_reserved": 2e9, "mem_get_info": (0, 8 * 10**9)},
+        **{"max_memory_reserved": 2e9, "mem_get_info": (0, 8 * 10**9)},
         **dict.fromkeys(["empty_cache", "set_sync_debug_mode"]),
         **dict.fromkeys(["_lazy_init", "synchronize", "reset_peak_memory_stats", "manual_seed"]),
     }
@@ -215,6 +218,9 @@ def fake_gpu(bf16=True):
             patch.object(torch.accelerator, "current_accelerator", lambda **_: None)
         )
         stack.enter_context(patch.object(F, "scaled_dot_product_attention", _attention))
+        # It has no graphs, so every pass is computed in the plain way.
+        stack.enter_context(patch.object(torch.cuda, "graph_pool_handle", object))
+        stack.enter_context(patch("raysegda.models.replay.MAX_KINDS", 0))
         for switch, value in (
             (torch._C._set_only_lift_cpu_tensors, True),  # so that torch.tensor's copy is seen
             (torch._C._set_cudnn_enabled, False),

@@ -98,6 +98,7 @@ def test_every_method_steps_without_waiting(method, encoder, apart, request):
     settings |= {"model.pretrained": False, "train.groups": 1} if method == "vfm" else {}
     if method == "distill":
         settings |= {"teacher.model": request.getfixturevalue("from_frozen")["model.init"]}
+        settings |= {"source.scale": 1} if encoder == "frozen" else {}
     assert apart(waits_in_steps, method, settings).keys() <= ALLOWED.keys()
 
 
@@ -132,7 +133,7 @@ class Planted(Part):
             "copy": lambda: torch.ones(3).to(GPU),
             "pageable": lambda: torch.ones(3).to(GPU, non_blocking=True),
             "literal": lambda: torch.tensor([1], device=GPU),
-            "item": lambda: maps.clone().__setitem__((0, 0, 0), 0),
+            "item": lambda: maps.clone().__setitem__((0, 0, 0), torch.zeros(())),
             "mask": lambda: maps[maps > 0.5],
             "index": lambda: maps[torch.tensor([0])],
             "unrepeatable": lambda: torch.ops.aten._adaptive_avg_pool2d_backward(maps, maps),
@@ -216,7 +217,8 @@ def test_the_gpu_tests_pass_on_it_without_ray_and_mlflow():
     script = (
         "import sys; sys.modules.update(ray=None, mlflow=None); import fake_cuda, pytest; "
         "fake_cuda.for_good(); "
-        "sys.exit(pytest.main(['-q', 'tests/test_gpu.py', '-k', 'not compiled']))"
+        "sys.exit(pytest.main(['-q', 'tests/test_gpu.py', '-k', "
+        "'not (compiled or graphs or shares)']))"
     )
     environment = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}
     done = subprocess.run(

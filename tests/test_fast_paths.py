@@ -15,8 +15,9 @@ from raysegda.data import frames
 from raysegda.data.dataset import Dataset
 from raysegda.data.images import fit_image, fit_mask
 from raysegda.data.masks import value_counts
+from raysegda.models.encoders.mit import MitEncoder
 from raysegda.models.heads import ContextFusion
-from raysegda.models.layers import blocks, dilated_depthwise, resize
+from raysegda.models.layers import blocks, dilated_depthwise, resize, resize_by_products
 from raysegda.runtime.capacity import divide
 from raysegda.storage import cache
 from raysegda.train.loop import Loop
@@ -33,6 +34,27 @@ def test_folded_depthwise_convolution_is_the_dilated_one(seed):
     fast, seeds = dilated_depthwise(maps, weight, dilation), torch.randn_like(plain)
     gradients = [torch.autograd.grad(output, (maps, weight), seeds) for output in (fast, plain)]
     assert_close((fast, gradients[0]), (plain, gradients[1]), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_resizing_by_products_is_bilinear(seed):
+    *shape, height, width = np.random.default_rng(seed).integers(1, 20, 6).tolist()
+    maps, corners = torch.randn(shape), seed % 2 == 0
+    plain = F.interpolate(maps, (height, width), mode="bilinear", align_corners=corners)
+    assert_close(resize_by_products(maps, (height, width), corners), plain)
+
+
+def test_drop_path_drops_whole_branches_at_a_rising_rate_and_keeps_their_mean():
+    encoder = MitEncoder(False, "mit_b0")
+    factors = torch.stack(list(encoder._drop_path(torch.zeros(20_000, 3, 1, 1)))).flatten(1)
+    assert_close((factors == 0).float().mean(1), torch.linspace(0, 0.1, 8), atol=0.01, rtol=0)
+    assert_close(factors.mean(1), torch.ones(8), atol=0.01, rtol=0)
+    tokens = torch.randn(2, 64, 32)
+    kept = torch.tensor([[0.0, 1], [0, 1]]).view(2, 2, 1, 1)
+    block = encoder.network.stages[0].blocks[0]
+    assert_close(
+        block(tokens, (8, 8), kept), torch.stack([tokens[0], block(tokens, (8, 8), None)[1]])
+    )
 
 
 @pytest.mark.parametrize(("training", "momentum"), [(True, 0.1), (True, None), (False, 0.1)])

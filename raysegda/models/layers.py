@@ -16,9 +16,24 @@ def resize(maps: Tensor, size: Sequence[int], align_corners: bool = False) -> Te
     # An exported graph also serves sizes that differ where the example's happen to be equal.
     if not torch.compiler.is_exporting() and tuple(maps.shape[-2:]) == tuple(size):
         return maps
-    resized = F.interpolate(maps, tuple(size), mode="bilinear", align_corners=align_corners)
-    # CUDA's autocast resizes in fp32, and the layers after it would keep that for their gradients.
-    return resized.to(maps.dtype)
+    if maps.is_cuda and maps.element_size() == 2:
+        return resize_by_products(maps, size, align_corners)
+    return F.interpolate(maps, tuple(size), mode="bilinear", align_corners=align_corners)
+
+
+def resize_by_products(maps: Tensor, size: Sequence[int], align_corners: bool) -> Tensor:
+    """CUDA's own resize needs the maps in fp32, and adds up its gradient one atomic at a time."""
+
+    def weights(old: int, new: int) -> Tensor:
+        identity = torch.eye(old, device=maps.device)[None, None]
+        matrix = F.interpolate(identity, (new, old), mode="bilinear", align_corners=align_corners)
+        return matrix[0, 0].to(maps.dtype)
+
+    count, channels, height, width = maps.shape
+    rows = maps.permute(0, 2, 3, 1).reshape(count * height, width, channels)
+    rows = torch.bmm(weights(width, size[1]).expand(len(rows), -1, -1), rows)
+    whole = torch.bmm(weights(height, size[0]).expand(count, -1, -1), rows.view(count, height, -1))
+    return whole.view(count, size[0], size[1], channels).permute(0, 3, 1, 2)
 
 
 def stretch_to_multiple(images: Tensor, multiple: int) -> Tensor:
@@ -41,13 +56,13 @@ def pointwise(layer: nn.Linear, maps: Tensor) -> Tensor:
 
 
 def dilated_depthwise(maps: Tensor, weight: Tensor, dilation: int) -> Tensor:
-    """3×3. The CPU has no quick kernel for it, but has one without the dilation.
+    """3×3. Neither oneDNN nor cuDNN has a quick kernel for it, but both do without the dilation.
 
     With d neighbouring pixels taken as the channels of one, and d neighbouring rows laid side by
     side, pixels that were d apart are neighbours. A block of zeros keeps the rows apart.
     """
     count, channels, height, width = maps.shape
-    if maps.device.type != "cpu" or torch.compiler.is_exporting():
+    if torch.compiler.is_exporting():
         return F.conv2d(maps, weight, None, 1, dilation, dilation, channels)
     padding = 0, 0, 0, -width % dilation + dilation, 0, -height % dilation
     padded = F.pad(maps.permute(0, 2, 3, 1), padding).contiguous()

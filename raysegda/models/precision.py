@@ -20,6 +20,12 @@ def compute_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
+def autocast_dtype(like: torch.Tensor) -> torch.dtype | None:
+    """None if autocast is off for that tensor's device."""
+    kind = like.device.type
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+
+
 @contextmanager
 def convolving_in(dtype: torch.dtype) -> Iterator[None]:
     """Unless told otherwise, cuDNN rounds the inputs of fp32 convolutions to TF32's 10 bits."""

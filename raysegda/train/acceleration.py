@@ -1,18 +1,20 @@
 """Trading time for memory, and start-up time for speed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map_only
 from torch.utils.checkpoint import checkpoint
 
 from raysegda.config.schema import Config
 from raysegda.models.layers import blocks
+from raysegda.models.replay import Replayed, replayable
 from raysegda.models.segmenter import Segmenter
+
+COMPILED_VARIANTS = 64
 
 
 def recompute_activations(student: Segmenter) -> None:
@@ -42,16 +44,51 @@ def _statistics_kept(block: nn.Module) -> Iterator[None]:
             setattr(norm, name, buffer)
 
 
-def compile_network(module: nn.Module, graphs: bool) -> None:
-    """In place, so that the names of the weights stay as they are."""
-    compiled = torch.compile(
-        module.forward, dynamic=False, mode="reduce-overhead" if graphs else None
-    )
-    # A graph's replay overwrites its outputs, which later passes of the step still read.
-    copied = lambda *args: tree_map_only(torch.Tensor, torch.clone, compiled(*args))  # noqa: E731
-    module.forward = copied if graphs else compiled
+class Acceleration:
+    """Compiles and replays networks, within a step alone. Outside it, frames are of any size."""
+
+    def __init__(self, config: Config, networks: Sequence[nn.Module], device: torch.device) -> None:
+        """`networks` are segmenters, or encoders on their own."""
+        self._forwards: dict[nn.Module, Callable[..., Any]] = {}
+        self._compiles = bool(config.train.compile)
+        replayed = [n for n in networks if replays(config, device) and replayable(n)]
+        self.replays = bool(replayed)
+        # Blocks are alike, so that one of each size is compiled, in a tenth of the time.
+        for piece in _pieces(networks) if self._compiles else []:
+            for unit in list(blocks(piece)) or [piece]:
+                self._forwards[unit] = torch.compile(unit.forward, dynamic=False)
+        pool = torch.cuda.graph_pool_handle() if replayed else None
+        with self.applied():
+            graphs = {piece: Replayed(piece, pool=pool) for piece in _pieces(replayed)}
+        self._forwards |= graphs
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        own = {module: vars(module).get("forward") for module in self._forwards}
+        for module, forward in self._forwards.items():
+            vars(module)["forward"] = forward
+        try:
+            with _room_to_compile() if self._compiles else nullcontext():
+                yield
+        finally:
+            for module, before in own.items():
+                del vars(module)["forward"]
+                vars(module).update({"forward": before} if before else {})
 
 
-def uncompiled(config: Config) -> Any:
-    """For frames of any size, each of which would be compiled anew."""
-    return torch.compiler.set_stance("force_eager") if config.train.compile else nullcontext()
+def replays(config: Config, device: torch.device) -> bool:
+    """Recomputing needs the host's random state, and a plugged-in part may hook into a network."""
+    train = config.train
+    asked = train.graphs or train.compile == "graphs"
+    return asked and device.type == "cuda" and not (train.recompute or config.parts)
+
+
+def _pieces(networks: Sequence[nn.Module]) -> list[nn.Module]:
+    """What lies between them, such as HRDA's window, may differ from step to step."""
+    pieces = (p for n in networks for p in (n.children() if isinstance(n, Segmenter) else [n]))
+    return [piece for piece in pieces if not getattr(piece, "frozen", False)]
+
+
+def _room_to_compile() -> Any:
+    """One kind of block comes in several sizes, for the student and for the teacher."""
+    return torch._dynamo.config.patch(recompile_limit=COMPILED_VARIANTS)

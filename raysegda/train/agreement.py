@@ -44,6 +44,7 @@ def against_cpu(experiment: Experiment, device: torch.device) -> tuple[Losses, L
         "rare_class.min_crop_pixels": 0,
         "train.groups": 1,
         "train.compile": False,
+        "train.graphs": False,
     }
     exact = small | {"train.precision": "fp32"}
     return _drawn_on_host(experiment, small, device), _drawn_on_host(experiment, exact, CPU)

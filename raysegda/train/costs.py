@@ -17,7 +17,6 @@ from raysegda.data.metrics import confusion_matrix
 from raysegda.data.plan import SamplePlan
 from raysegda.parts.base import evaluating
 from raysegda.runs.directory import RunDirectory
-from raysegda.train.acceleration import uncompiled
 from raysegda.train.checkpoint import Due, save_checkpoint
 from raysegda.train.label_free import label_free_metrics
 from raysegda.train.probe import Probe, timed
@@ -51,7 +50,7 @@ def measure_costs(probe: Probe, experiment: Experiment) -> Costs:
     with tempfile.TemporaryDirectory(prefix="raysegda-") as folder:
         save = partial(save_checkpoint, learner, Due(0, {}, False), RunDirectory(Path(folder)))
         checkpoint = timed(save, device)
-    with uncompiled(config), evaluating(learner):
+    with evaluating(learner):
         cold, warm = (sum(pair) for pair in zip(*_evaluations(probe, plan), strict=True))
     return Costs(reading, _survey(probe, plan), warm, max(cold - warm, 0), checkpoint)
 

@@ -23,11 +23,7 @@ from raysegda.parts.base import Context, Group, Part, Phase, Values, View
 from raysegda.parts.student import initial_student
 from raysegda.runs.resolve import describe_model
 from raysegda.storage.paths import locate
-from raysegda.train.acceleration import (
-    compile_network,
-    recompute_activations,
-    uncompiled,
-)
+from raysegda.train.acceleration import Acceleration, recompute_activations
 from raysegda.train.optimiser import build_optimiser, learning_rate
 from raysegda.train.renormalise import renormalise
 from raysegda.train.transfer import as_tensor
@@ -88,13 +84,9 @@ class Learner(nn.Module):
             keep_freed_memory()
         if train.recompute:
             recompute_activations(self.student)
-        if train.compile:
-            networks = [m for m in self.modules() if isinstance(m, Segmenter)]
-            pieces = [piece for network in networks for piece in network.children()]
-            pieces = [piece for piece in pieces if not getattr(piece, "frozen", False)]
-            pieces += [piece for part in self.each_part() for piece in part.fixed_networks()]
-            for piece in pieces:
-                compile_network(piece, graphs=train.compile == "graphs")
+        networks: list[nn.Module] = [m for m in self.modules() if isinstance(m, Segmenter)]
+        networks += [network for part in self.each_part() for network in part.fixed_networks()]
+        self.acceleration = Acceleration(self.config, networks, self.device)
 
     def each_part(self, step: int | None = None) -> list[Part]:
         """With `step`, those that have begun to act."""
@@ -110,11 +102,10 @@ class Learner(nn.Module):
     def begin_phase(self, step: int) -> tuple[range, SamplePlan]:
         """The steps from `step` that share one way of drawing target images, and their plan."""
         config, start = self.config, self.config.source_steps
-        with uncompiled(config):
-            for role, tokens in self.context.tokens.items():
-                tokens.compute(role, trained_on=role == "source" or uses_target(config))
-            phases = [Phase(start)] if step < start else []
-            phases += [phase for part in self.each_part(step) if (phase := part.begin_phase(step))]
+        for role, tokens in self.context.tokens.items():
+            tokens.compute(role, trained_on=role == "source" or uses_target(config))
+        phases = [Phase(start)] if step < start else []
+        phases += [phase for part in self.each_part(step) if (phase := part.begin_phase(step))]
         end = min([self.config.train.steps, *(phase.end for phase in phases)])
         weights = next((phase.target_weights for phase in phases if phase.target_weights), None)
         return range(step, end), SamplePlan(
@@ -123,9 +114,11 @@ class Learner(nn.Module):
 
     def step(self, step: int, batch: Batch) -> Values:
         """Learn from this worker's groups. Returns their share of each loss and diagnostic."""
-        self.optimiser.zero_grad()
-        if self.config.train.compile == "graphs":
-            torch.compiler.cudagraph_mark_step_begin()
+        with self.acceleration.applied():
+            return self._step(step, batch)
+
+    def _step(self, step: int, batch: Batch) -> Values:
+        self.optimiser.zero_grad(set_to_none=not self.acceleration.replays)
         values: Values = {}
         for position, index in enumerate(self.groups):
             group = self.last_group = self._group(step, index, batch, position)

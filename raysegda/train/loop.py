@@ -14,7 +14,6 @@ from raysegda.models.tuning import plain_weights
 from raysegda.models.weights import weights_sha256
 from raysegda.runs.directory import Record, RunDirectory
 from raysegda.storage.files import write_text
-from raysegda.train.acceleration import uncompiled
 from raysegda.train.checkpoint import Due, restore_checkpoint, save_checkpoint
 from raysegda.train.evaluation import evaluate
 from raysegda.train.label_free import label_free_metrics
@@ -84,8 +83,7 @@ class Loop:
             if was_evaluated and not proceed(step + 1):
                 return
         if until == end:
-            with uncompiled(self.config):
-                self._finish()
+            self._finish()
 
     def _batches(self, step: int, until: int) -> Iterator[tuple[int, Batch]]:
         """No batch is read ahead across a phase, so prefetching cannot change what is drawn."""
@@ -117,7 +115,7 @@ class Loop:
     def _record(self, due: Due) -> None:
         metrics = due.metrics
         if due.evaluated:
-            with self.throughput.spending("evaluation"), uncompiled(self.config):
+            with self.throughput.spending("evaluation"):
                 metrics = metrics | self._evaluate(due.step)
         if self.writes:
             with self.throughput.spending("saving"):

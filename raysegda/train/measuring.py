@@ -48,7 +48,7 @@ def measure(experiment: Experiment, on_gpu: bool, threads: int, seconds: float) 
     setup = time.perf_counter() - start
     pace = probe.pace(seconds)
     costs, peak = measure_costs(probe, experiment), peak_bytes(device)
-    held = torch.cuda.max_memory_reserved(device) + CONTEXT_BYTES if on_gpu else peak + RAY_BYTES
+    held = peak + (CONTEXT_BYTES if on_gpu else RAY_BYTES)
     if config.teacher.update == "dtu" and not config.model.frozen_encoder:
         crops = config.teacher.max_interval * probe.config.train.groups * config.data.batch
         held += 3 * crops * math.prod(config.data.teacher_crop)  # if it waits its longest

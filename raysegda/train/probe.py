@@ -18,7 +18,7 @@ from raysegda.train.transfer import overlapped
 Losses = list[dict[str, float]]  # by step
 
 FRAMES = 4
-# CUDA graphs are recorded in the second step, and replayed from the third.
+# Compiling, recording and the optimiser's state are done with by then.
 WARM_STEPS = 3
 # Enough for DTU to rescore as it does in a run. The batches are used in turn.
 MAX_STEPS, BATCHES = 60, 6

@@ -15,7 +15,8 @@ PROGRESS_SECONDS = 2.0
 
 def peak_bytes(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
+        # Not just what tensors take: a CUDA graph holds on to its memory between replays.
+        return torch.cuda.max_memory_reserved(device)
     unit = 1 if sys.platform == "darwin" else 1024
     return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 

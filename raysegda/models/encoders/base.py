@@ -20,6 +20,8 @@ class Encoder(nn.Module):
 
     channels: list[int]  # of each map
     patch = 16  # the pixels that it is given for each of the detail head's tokens
+    # For CUDA graphs: `forward` never waits for the GPU, and takes the same path each time.
+    replayable = False
 
     def __init__(self, pretrained: bool | str) -> None:
         super().__init__()

@@ -56,7 +56,7 @@ def _transformer(pretrained: bool | str, name: str) -> VisionTransformer:
 class Dinov2Tokens(Encoder):
     """The tokens after two thirds of the blocks, which still see texture, and after the last."""
 
-    patch = PATCH
+    patch, replayable = PATCH, True
 
     def __init__(self, pretrained: bool | str, name: str) -> None:
         super().__init__(pretrained)
@@ -75,6 +75,8 @@ class Dinov2Encoder(Encoder):
     """A ViT has one coarse scale. A small convolutional stem supplies strides 4 and 8, each
     joined with an early layer's tokens; two late layers give the coarse maps.
     """
+
+    replayable = True
 
     def __init__(self, pretrained: bool | str, name: str) -> None:
         super().__init__(pretrained)

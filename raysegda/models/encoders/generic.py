@@ -28,6 +28,7 @@ AWKWARD_SIZE = 129, 191
 SIZE_STEPS = 1, 2, 4, 8, 16, 32, 64
 SIZE_ERRORS = RuntimeError, AssertionError, ValueError
 SIMD_CHANNELS = 16
+REPLAYABLE = ["resnet", "convnext"]  # timm's families that have run as CUDA graphs
 
 
 class TimmEncoder(Encoder):
@@ -62,6 +63,7 @@ class TimmEncoder(Encoder):
         self.windowed = getattr(self.network, "output_fmt", "NCHW") == "NHWC"
         self.size_step = 32 if self.windowed else _size_step(self.network)
         subsample_first(self.network)
+        self.replayable = timm.models.is_model_in_modules(name, REPLAYABLE)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         features = self.network(stretch_to_multiple(images, self.size_step))[-STAGES:]

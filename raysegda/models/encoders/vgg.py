@@ -12,6 +12,8 @@ WIDTH = 1024
 
 
 class DilatedVgg(Encoder):
+    replayable = True
+
     def __init__(self, pretrained: bool | str) -> None:
         super().__init__(pretrained)
         features = timm.create_model("vgg16", features_only=True)
