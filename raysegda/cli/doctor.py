@@ -66,7 +66,7 @@ def _print_timings(node: NodeReport, trials: int) -> None:
     print()
     print_table(rows)
     for mode in node.modes[1:]:
-        print(f"{mode.setting}: {mode.note}")
+        print(f"{mode.name}: {mode.note}")
     if node.recommended:
         print(f"Recommended: {node.recommended}")
     what = "The run" if trials == 1 else f"{trials:,} trials, {node.trials_at_once} at once,"

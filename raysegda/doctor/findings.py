@@ -15,7 +15,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Mode:
-    """One value of `train.compile`. Its figures are None if it was not measured."""
+    """One way to run the step. Its figures are None if it was not measured."""
 
     name: str
     setting: str

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from raysegda.config.experiment import Experiment
 from raysegda.config.loading import as_settings, build
 from raysegda.config.schema import Config
 from raysegda.doctor.estimate import Parts, total_parts
-from raysegda.doctor.findings import Check, Mode, NodeReport
+from raysegda.doctor.findings import Check, Mode, NodeReport, Status
 from raysegda.doctor.subject import Subject
 from raysegda.errors import TrainingError
 from raysegda.runtime.capacity import Slots
@@ -24,10 +25,15 @@ from raysegda.train.agreement import TOLERANCE, difference
 from raysegda.train.measuring import Measurement
 
 MACHINE = "raysegda.doctor.machine"
-MODES: dict[str, bool | str] = {"eager": False, "compiled": True, "CUDA graphs": "graphs"}
+MODES = {  # the first is the plainest
+    "eager": {"train.graphs": False, "train.compile": False},
+    "CUDA graphs": {"train.graphs": True, "train.compile": False},
+    "compiled": {"train.graphs": True, "train.compile": True},
+}
 ANSWER_SECONDS = 90
 # Of steps, for all the sizes of trial together and for each at least.
 STEP_SECONDS, MIN_STEP_SECONDS = 6, 1.5
+FASTER_STEP_SECONDS = 4
 MIN_COMPILE_SECONDS = 20
 # A smaller gain is within the noise of these timings.
 WORTHWHILE = 0.95
@@ -38,9 +44,7 @@ class Examination:
     kind: NodeKind
     subject: Subject
     slots: Slots
-    start_up: (
-        float  # the seconds that the command took to check its input, and start Ray and the workers
-    )
+    start_up: float  # the seconds to check the input, and to start Ray and the workers
     deadline: float  # for compiling, by time.monotonic
     report: NodeReport = field(init=False)
 
@@ -71,8 +75,13 @@ class Examination:
             if not self._is_healthy(processes) or (self.on_gpu and not self.has_gpu):
                 return
             found = self._eager(processes)
-        self.report.modes += [self._compiled(name, found) for name in list(MODES)[1:]]
+            self.report.modes.append(self._replayed(processes, found))
+        self.report.modes.append(self._compiled(found))
         self.report.recommended = recommended(self.report.modes)
+        if max(self.report.trials_that_fit or 0, 1) < self.copies:
+            detail = f"{self.copies} trials at once do not fit. Lower sweep.concurrent."
+            status: Status = "failed" if self.on_gpu else "warning"
+            self.report.checks.append(Check("memory", status, detail))
 
     def _is_healthy(self, processes: Processes) -> bool:
         report = self.report
@@ -95,33 +104,53 @@ class Examination:
         report.checks.append(Check("losses", "ok" if mode.agrees else "failed", mode.note + remedy))
         report.modes.append(mode)
         report.trials_at_once = self.slots.trials
-        report.trials_that_fit = min(each.trials_that_fit for each in found)
-        if max(report.trials_that_fit, 1) < self.copies:
-            detail = f"{self.copies} trials at once do not fit. Lower sweep.concurrent."
-            report.checks.append(Check("memory", "failed" if self.on_gpu else "warning", detail))
         return found
 
-    def _compiled(self, name: str, eager: list[Measurement]) -> Mode:
-        skipped, seconds = Mode(name, _setting(name)), self.deadline - time.monotonic()
-        late = replace(skipped, note="Not measured in time. Allow more with --minutes.")
-        if MODES[name] == "graphs" and not self.on_gpu:
-            return replace(skipped, note="Needs a GPU.")
+    def _replayed(self, processes: Processes, eager: list[Measurement]) -> Mode:
+        name = "CUDA graphs"
+        if not self.on_gpu:
+            return Mode(name, self._setting(name), "Needs a GPU.")
+        mode = self._faster(name, eager, partial(self._measure, processes, MEASURE))
+        if not mode.agrees and self.first.config.train.graphs:
+            detail = f"{mode.note} Set train.graphs=false, and report this with --json."
+            self.report.checks.append(Check("graphs", "failed", detail))
+        return mode
+
+    def _compiled(self, eager: list[Measurement]) -> Mode:
+        name, seconds = "compiled", self.deadline - time.monotonic()
+        late = Mode(name, self._setting(name), "Not measured in time. Allow more with --minutes.")
         if seconds < MIN_COMPILE_SECONDS:
             return late
-        WAITS.warning("Trying %s, for up to %d s.", skipped.setting, seconds)
+        WAITS.warning("Trying %s, for up to %d s.", late.setting, seconds)
         try:
             with processes_on(self.kind.ids[0], self.copies, self.gpus) as processes:
                 function = f"{MACHINE}:measure_compiled"
-                own = self._measure(processes, function, self.first, name, STEP_SECONDS, seconds)
+                measure = partial(self._measure, processes, function, limit=seconds)
+                return self._faster(name, eager, measure)
         except TimeoutError:
             return late
+
+    def _faster(
+        self, name: str, eager: list[Measurement], measure: Callable[..., Measurement]
+    ) -> Mode:
+        try:
+            own = measure(self.first, name, FASTER_STEP_SECONDS)
         except TrainingError as error:
             lines = str(error).splitlines()
             cause = next((line for line in reversed(lines) if "Error" in line), lines[-1])
-            return replace(skipped, note=f"Failed: {cause}", agrees=False)
-        # Only the commonest size of trial is compiled. The others are taken to gain as much.
+            return Mode(name, self._setting(name), f"Failed: {cause}", agrees=False)
+        # Only the commonest size of trial is tried. The others are taken to gain as much.
         found = [_sped_up(each, eager[0], own) for each in eager]
         return self._mode(name, found, difference(own.losses, eager[0].losses), "eager's")
+
+    def _setting(self, mode: str) -> str:
+        graphs_off = mode == "eager" and self.on_gpu
+        compiles = str(MODES[mode]["train.compile"]).lower()
+        return "train.graphs=false" if graphs_off else f"train.compile={compiles}"
+
+    def _is_as_given(self, mode: str) -> bool:
+        train = self.first.config.train
+        return mode == ("compiled" if train.compile else "CUDA graphs" if train.graphs else "eager")
 
     def _measure(
         self,
@@ -132,19 +161,21 @@ class Examination:
         seconds: float,
         limit: float | None = None,
     ) -> Measurement:
-        config = build(Config, as_settings(experiment.config) | {"train.compile": MODES[mode]})
+        config = build(Config, as_settings(experiment.config) | MODES[mode])
         arguments: Any = replace(experiment, config=config), self.on_gpu, self.slots.threads
         return processes.call(function, *arguments, seconds, seconds=limit)
 
     def _mode(self, name: str, found: list[Measurement], gap: tuple[float, str], of: str) -> Mode:
         parts, agrees = self._parts(found), gap[0] <= TOLERANCE
-        if name == "eager" or MODES[name] == self.first.config.train.compile:
+        # Eager stands in for the mode that is asked for, unless that is measured.
+        if name == "eager" or self._is_as_given(name):
+            self.report.trials_that_fit = min(each.trials_that_fit for each in found)
             self.report.estimate_parts = parts
             self.report.estimate_seconds = sum(parts.values())
         note = f"The losses are within {gap[0]:.1%} of {of}."
         note = note if agrees else f"{gap[1]} is {gap[0]:.0%} off {of}."
         figures = found[0].pace.step, found[0].peak_bytes / 1e9, sum(parts.values())
-        return Mode(name, _setting(name), note, agrees, *figures)
+        return Mode(name, self._setting(name), note, agrees, *figures)
 
     def _parts(self, found: Sequence[Measurement]) -> Parts:
         pairs = zip(self.subject.groups, found, strict=True)
@@ -161,15 +192,12 @@ def recommended(modes: Sequence[Mode]) -> str | None:
     return best
 
 
-def _setting(mode: str) -> str:
-    return f"train.compile={str(MODES[mode]).lower()}"
-
-
-def _sped_up(found: Measurement, eager: Measurement, compiled: Measurement) -> Measurement:
+def _sped_up(found: Measurement, eager: Measurement, faster: Measurement) -> Measurement:
     pace = replace(
         found.pace,
-        step=found.pace.step * compiled.pace.step / eager.pace.step,
-        source_step=found.pace.source_step * compiled.pace.source_step / eager.pace.source_step,
-        warming=compiled.pace.warming,
+        step=found.pace.step * faster.pace.step / eager.pace.step,
+        source_step=found.pace.source_step * faster.pace.source_step / eager.pace.source_step,
+        warming=faster.pace.warming,
     )
-    return replace(found, pace=pace, peak_bytes=compiled.peak_bytes)
+    needed = found.needed_bytes * faster.needed_bytes // eager.needed_bytes
+    return replace(found, pace=pace, peak_bytes=faster.peak_bytes, needed_bytes=needed)
