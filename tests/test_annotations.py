@@ -109,6 +109,14 @@ def test_an_empty_export_does_not_make_an_unlabelled_dataset(src):
         prepare(src)
 
 
+@pytest.mark.parametrize(("name", "cause"), [("a.geojson", "rio rasterize"), ("a.npy", "no mask")])
+def test_labels_of_an_unread_kind_are_named(src, name, cause):
+    save(src / "a.jpg", PHOTO)
+    (src / name).write_text("{}")
+    with pytest.raises(InputError, match=f"{name}.*{cause}"):
+        prepare(src, labels=name)
+
+
 def test_outlines_and_masks_need_a_choice(src):
     save(src / "images/a.jpg", PHOTO)
     save(src / "masks/a.png", SCENE)

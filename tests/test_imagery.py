@@ -253,6 +253,14 @@ def test_a_large_png_is_cut_and_predicted_too(small_limits, source_run, tmp_path
     assert np.array_equal(tifffile.imread(mask), api.load_model(source_run.path).segment(pixels))
 
 
+def test_a_large_photo_is_not_read_upside_down(small_limits, tmp_path):
+    (exif := Image.Exif())[274] = 3
+    (tmp_path / "src").mkdir()
+    Image.fromarray(noise((150, 200, 3), "uint8")).save(tmp_path / "src/a.jpg", exif=exif)
+    with pytest.raises(InputError, match="stored turned"):
+        api.prepare("folder", tmp_path / "src", tmp_path / "out")
+
+
 @pytest.mark.parametrize("encoder", ["frozen", "trained"])
 def test_further_bands_add_to_the_encoder(encoder, tiny, frozen, fields, model, tmp_path):
     def score(name, own):

@@ -20,8 +20,9 @@ from raysegda.data.tree import Entry, Tree, common_folder
 from raysegda.errors import InputError, refuse
 
 OTHER_SPLIT = "other"
+VECTOR_SUFFIXES = (".geojson", ".gpkg", ".shp")
 # Files that may be labels, and are named if they are not used.
-LABEL_SUFFIXES = (".json", ".xml", ".geojson", ".npy", ".npz", ".mat", ".nii", ".gz", ".zip")
+LABEL_SUFFIXES = (*VECTOR_SUFFIXES, ".json", ".xml", ".npy", ".npz", ".mat", ".nii", ".gz", ".zip")
 SHOWN = 10
 
 Where = str | Path | None
@@ -107,7 +108,7 @@ def _labelling(
     has_boxes = any(page.shapes for export in exports for page in export.pages)
     has_masks = 2 * len(masks) > len(photos)
     if asked or has_boxes or has_masks or any(map(is_named_as_mask, tree.files)):
-        raise _no_labels(tree, photos, masks, exports if has_boxes else [])
+        raise _no_labels(tree, photos, masks, exports if has_boxes else [], chosen)
     for entry in tree.files:
         if entry.path.suffix.lower() in (".json", ".xml") and not entry.file.size:
             raise InputError(
@@ -158,7 +159,11 @@ def _unlabelled(tree: Tree, photos: list[Entry]) -> Labelling:
 
 
 def _no_labels(
-    tree: Tree, photos: list[Entry], masks: list[Entry], boxes: list[Export]
+    tree: Tree,
+    photos: list[Entry],
+    masks: list[Entry],
+    boxes: list[Export],
+    chosen: list[Entry] | None,
 ) -> InputError:
     if boxes:
         cause = f"The {boxes[0].tool} files hold only boxes, which give no pixel its class."
@@ -167,6 +172,13 @@ def _no_labels(
             f"The names of masks such as {masks[0].shown} do not pair with those of images such "
             f"as {photos[0].shown}. Give each mask its image's name."
         )
+    elif vectors := [e for e in chosen or tree.files if e.path.suffix.lower() in VECTOR_SUFFIXES]:
+        cause = (
+            f"Outlines in map coordinates, such as {vectors[0].shown}, are not read. Draw them as "
+            "a mask with `rio rasterize --like IMAGE` or gdal_rasterize."
+        )
+    elif chosen:
+        cause = f"{chosen[0].shown} is no mask, and no COCO, CVAT, LabelMe or YOLO file."
     else:
         others = tree.passed_over(set(photos), tree.files)[:SHOWN]
         cause = "It has no masks, and no COCO, CVAT, LabelMe or YOLO files."

@@ -17,8 +17,6 @@ ALPHA_ROWS = 16
 TIFF_STARTS = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
 DRIVERS = {b"\x89P": "PNG", b"\xff\xd8": "JPEG", b"P5": "PNM", b"P6": "PNM"}
 
-warnings.filterwarnings("ignore", "Dataset has no geotransform|The given matrix is equal")
-
 
 class GdalRaster(Raster):
     """`pages` are one open dataset, or one for each band."""
@@ -29,6 +27,8 @@ class GdalRaster(Raster):
         check_limits(self.size, file.count * len(pages), dtype, origin)
         if math.prod(file.block_shapes[0]) * file.count * np.dtype(dtype).itemsize > MAX_FILE_BYTES:
             raise InputError(f"{origin} is compressed in one piece. Save it as a tiled TIFF.")
+        if file.driver == "JPEG" and file.tags().get("EXIF_Orientation", "1") not in ("0", "1"):
+            raise turned(origin)
         kinds = [kind.name for kind in file.colorinterp]
         self._palette = None
         if kinds[0] == "palette" and dtype == "uint8":
@@ -94,11 +94,18 @@ class GdalRaster(Raster):
         return values[..., 0] if values.shape[2] == 1 else values, palette
 
 
+def turned(origin: object) -> InputError:
+    """Unlike Pillow, GDAL gives the pixels as they are stored."""
+    return InputError(f"{origin} is stored turned or mirrored. Save it upright.")
+
+
 @contextmanager
 def reading(origin: object, sidecars: bool = False) -> Iterator[Any]:
     """Without `sidecars`, no other file has a say in the pixels."""
     import rasterio
 
+    # Not on import, after which MLflow restores the filters.
+    warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
     listing = "TRUE" if sidecars else "EMPTY_DIR"
     try:
         with rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN=listing, GDAL_ERROR_ON_LIBJPEG_WARNING=True):

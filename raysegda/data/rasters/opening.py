@@ -11,7 +11,7 @@ from raysegda.config.types import MAX_BANDS
 from raysegda.data.images import MAX_PIXELS, TooLarge, is_deep, open_single, real_pages
 from raysegda.data.rasters.base import Header, Photo, Raster, check_limits
 from raysegda.data.rasters.files import ImageFile, Source, is_photo_tiff
-from raysegda.data.rasters.gdal import georeference_beside
+from raysegda.data.rasters.gdal import georeference_beside, turned
 from raysegda.data.sources import MAX_FILE_BYTES
 from raysegda.errors import InputError
 
@@ -57,7 +57,7 @@ def _opened(file: ImageFile, stack: ExitStack) -> Raster:
         if is_photo_tiff([page]):
             return Photo(open_single(file.data, file.origin))
         if page.tags.valueof(ORIENTATION, 1) != 1:
-            raise InputError(f"{file.origin} is stored turned or mirrored. Save it upright.")
+            raise turned(file.origin)
     return stack.enter_context(file.by_gdal())
 
 
