@@ -349,10 +349,12 @@ def test_a_map_gives_a_georeferenced_mask(streamed, model, request, tmp_path):
 
 
 def test_the_served_model_takes_bands_as_an_array_or_as_a_file(model, tmp_path):
-    pixels = field(21)[0]
-    file, loaded = geotiff(tmp_path / "in/a.tif", pixels), api.load_model(model)
+    pixels, loaded = field(21)[0], api.load_model(model)
+    assert np.array_equal(answers(loaded, [pixels.tolist()], False)[0], loaded.segment(pixels))
+    pixels[:9] = 0
+    file = geotiff(tmp_path / "in/a.tif", pixels, nodata=0)
     expected = tifffile.imread(api.predict(model, file, tmp_path / "out").masks[0])
-    assert np.array_equal(answers(loaded, [pixels.tolist()], False)[0], expected)
+    assert (expected[:9] == 255).all()
     (answer,) = answers(loaded, [base64.b64encode(file.read_bytes()).decode()], False)
     assert np.array_equal(Image.open(io.BytesIO(base64.b64decode(answer["mask"]))), expected)
     with pytest.raises(InputError, match="N×H×W×5 images as uint16"):
