@@ -12,10 +12,11 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers as hf
 from helpers import command
 from PIL import Image
 from scipy.special import softmax
-from test_foreign import saved  # noqa: F401
+from test_foreign import CARD, LABELS, card, saved, stirred  # noqa: F401
 from torch import nn
 from typer.testing import CliRunner
 
@@ -163,6 +164,19 @@ def test_masks_are_the_models_at_any_size(kind, tmp_path):
 @pytest.mark.parametrize("kind", ["segformer", "upernet", "unet", "factory"])
 def test_masks_are_those_of_a_users_own_model(kind, saved, tmp_path):  # noqa: F811
     model = saved[0] / kind  # Where it finds one class, its probabilities still tell.
+    assert_same_masks(model, api.export(model, tmp_path / "model.onnx").path, min_classes=1)
+
+
+@slow
+def test_swin_pads_at_any_size(tmp_path):
+    torch.manual_seed(0)
+    swin = hf.SwinConfig(
+        embed_dim=8, depths=[2, 1, 1, 1], num_heads=[1] * 4, out_indices=[1, 2, 3, 4]
+    )
+    widths = {"hidden_size": 8, "auxiliary_channels": 8, "auxiliary_in_channels": 32}
+    config = hf.UperNetConfig(backbone_config=swin, **LABELS, **widths)
+    stirred(hf.UperNetForSemanticSegmentation(config)).save_pretrained(model := tmp_path / "swin")
+    card(model / "raysegda.yaml", **CARD)
     assert_same_masks(model, api.export(model, tmp_path / "model.onnx").path, min_classes=1)
 
 

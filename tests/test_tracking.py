@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import packages_distributions
 from io import BytesIO
 from pathlib import Path
@@ -216,6 +217,16 @@ def test_served_model_answers_files_with_files(served, source_run, tiny):
     }.items():
         answer = post(wrong)
         assert (answer.status_code, message in answer.text) == (400, True), answer.text
+
+
+def test_requests_at_once_get_their_own_masks(served, tiny):
+    (server, model), data = served, Dataset(tiny["data.source"])
+    files = [data_uri(cv2.imencode(".png", data.image(row))[1].tobytes()) for row in range(6)]
+    with ThreadPoolExecutor(3) as pool:
+        found = pool.map(lambda file: server.post("/invocations", json={"inputs": [file]}), files)
+    masks = [answer.json()["predictions"][0] for answer in found]
+    assert masks == model.predict(np.array(files, object))
+    assert masks[0] != masks[1]
 
 
 def test_served_model_requires_just_what_its_code_imports(packaged):

@@ -36,8 +36,8 @@ def export(
 def summary(done: Export) -> list[str]:
     lines = [
         f"Wrote {done.path} ({done.bytes / 1e6:.1f} MB).",
-        f"In ONNX Runtime and fp32, {done.agreement:.2f}% of the pixels equal the model's, or more "
-        "at other sizes.",
+        f"Checked in ONNX Runtime, in fp32: at each size tried, at least {done.agreement:.2f}% of "
+        "the pixels equal the model's.",
     ]
     if change := done.int8:
         worst = sorted(change.iou.items(), key=lambda item: item[1])[:MOST_CHANGED]

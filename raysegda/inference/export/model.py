@@ -29,12 +29,18 @@ FIXED_AT_EXPORT = {
 
 class ExportedModel:
     def __init__(
-        self, content: bytes, origin: object, runtime: type[Runtime] = OnnxRuntime, at_once: int = 1
+        self,
+        graph: bytes | Path,
+        origin: object,
+        runtime: type[Runtime] = OnnxRuntime,
+        at_once: int = 1,
     ) -> None:
         """`at_once` threads may then segment an image each."""
-        self.at_once, self._content, self._origin = at_once, content, origin
+        self.at_once, self._origin = at_once, origin
         with _blamed(f"{origin} cannot be loaded, and may be damaged"):
-            self._masks = runtime(content, at_once)
+            self._masks = runtime(graph, at_once)
+            # Read only if probabilities are wanted, and the same even if the file is replaced.
+            self._content = np.memmap(graph, mode="r") if isinstance(graph, Path) else graph
         self.header = header = Header.read(self._masks.metadata, origin)
         self.classes, self.intake = header.classes, header.intake
         self.unscored: Sequence[str] = header.unscored
@@ -53,7 +59,7 @@ class ExportedModel:
         if not path.is_file():
             raise InputError(f"There is no file {path}. `raysegda export` writes one.")
         runtime = OpenVino if asked.runtime == "openvino" else OnnxRuntime
-        return cls(fetched(path).read_bytes(), path, runtime, at_once)
+        return cls(fetched(path), path, runtime, at_once)
 
     def segment(self, image: np.ndarray) -> np.ndarray:
         """As `TrainedModel.segment`."""
@@ -103,7 +109,7 @@ class ExportedModel:
 
         with self._starting:
             if self._soft is None:
-                graph = with_probabilities(self._content, self.header)
+                graph = with_probabilities(bytes(self._content), self.header)
                 self._soft = type(self._masks)(graph, self.at_once)
             return self._soft
 

@@ -5,11 +5,13 @@ import operator
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
+from functools import partial
 from io import StringIO
 from typing import Any
 
 import onnx
 import torch
+import torch.nn.functional as F
 from onnxscript import opset20
 from onnxscript.function_libs.torch_lib.ops.nn import aten_scaled_dot_product_attention
 from torch import Tensor, nn
@@ -37,7 +39,7 @@ def traced(network: Segmenter) -> onnx.ModelProto:
     example = network.mean.new_zeros(1, network.mean.shape[1], *EXAMPLE_SIZE)
     free = torch.export.Dim.AUTO
     try:
-        with _plain_layers(network), _quiet(), torch.no_grad():
+        with _plain_layers(network), _always_padding(network), _quiet(), torch.no_grad():
             program = torch.onnx.export(
                 _Logits(network).eval(),
                 (example,),
@@ -127,6 +129,33 @@ def _plain_layers(network: nn.Module) -> Iterator[None]:
     finally:
         for layer in layers:
             layer.__class__ = OneDnnLinear
+
+
+def _pad_image(layer: Any, pixels: Tensor, height: int, width: int) -> Tensor:
+    rows, columns = layer.patch_size
+    return F.pad(
+        pixels, (0, (columns - width % columns) % columns, 0, (rows - height % rows) % rows)
+    )
+
+
+def _pad_tokens(layer: Any, tokens: Tensor, height: int, width: int) -> Tensor:
+    return F.pad(tokens, (0, 0, 0, width % 2, 0, height % 2))
+
+
+SWIN_PADDING = {"SwinPatchEmbeddings": _pad_image, "SwinPatchMerging": _pad_tokens}
+
+
+@contextmanager
+def _always_padding(network: nn.Module) -> Iterator[None]:
+    """transformers' Swin asks whether it must pad, and a trace would keep the example's answer."""
+    layers: list[Any] = [own for own in network.modules() if type(own).__name__ in SWIN_PADDING]
+    for layer in layers:
+        layer.maybe_pad = partial(SWIN_PADDING[type(layer).__name__], layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.maybe_pad
 
 
 @contextmanager

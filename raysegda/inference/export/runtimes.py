@@ -3,6 +3,7 @@
 import os
 import sys
 from functools import lru_cache
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -26,7 +27,7 @@ def threads() -> int:
 class OnnxRuntime:
     """`at_once` threads will call it side by side, and share the cores."""
 
-    def __init__(self, graph: bytes, at_once: int = 1) -> None:
+    def __init__(self, graph: bytes | Path, at_once: int = 1) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -42,7 +43,7 @@ class OnnxRuntime:
 class OpenVino:
     """Compiles the graph anew for each size of image, which makes it a sixth faster."""
 
-    def __init__(self, graph: bytes, at_once: int = 1) -> None:
+    def __init__(self, graph: bytes | Path, at_once: int = 1) -> None:
         self._core = _import_openvino().Core()
         self._model, self._compiling = self._core.read_model(graph), Lock()
         # Left to itself it would compute in bf16, which `export` has not checked.
