@@ -1,6 +1,6 @@
 """The table in docs/your-model.md: two models from other libraries, adapted and given back.
 
-    python benchmarks/foreign.py OUT SOURCE TARGET VAL [--minutes N] [--only segformer|unet]
+    python benchmarks/foreign.py OUT SOURCE TARGET VAL [KEY=VALUE ...] [--only segformer|unet]
 
 SOURCE and VAL are prepared datasets. Each model is trained briefly on SOURCE by a plain loop, and
 saved by its library. `adapt` then gets only that folder and TARGET. Finished stages are kept.
@@ -91,7 +91,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     for name in ("source", "target", "val"):
         parser.add_argument(name)
-    parser.add_argument("--minutes", default="2")
+    parser.add_argument("overrides", nargs="*", help="For adapt.")
     parser.add_argument("--only", choices=STEPS)
     options = parser.parse_args()
     image = Dataset(options.val).image(0)
@@ -100,8 +100,7 @@ def main() -> None:
         if not own.exists():
             train(kind, Dataset(options.source), own)
         command = [sys.executable, "-m", "raysegda", "adapt", own, options.target, "--out", run]
-        command += ["--minutes", options.minutes, "train.precision=fp32"]
-        subprocess.run(command, check=True, stdout=sys.stderr)
+        subprocess.run([*command, *options.overrides], check=True, stdout=sys.stderr)
         result = json.loads((run / "result.json").read_text())
         adapted = run / "trials" / result["comparison"]["adapted"]
         api.save_pretrained(adapted, back)

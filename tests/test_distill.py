@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import CPU, claimed, command, experiment, failing_at, learner_and_plan, train_here
+from test_imagery import NAMES, field, on, prepared
 
 from raysegda import api
 from raysegda.adapt import distillation
@@ -79,12 +80,33 @@ def test_the_student_learns_the_teachers_masks_and_inherits_its_history(taught, 
     assert student.trained_on == teacher.trained_on != {}
 
 
+def test_the_teacher_finds_its_bands_among_those_of_other_images(tiny, tmp_path):
+    fields = [field(seed) for seed in range(2)]
+    own = prepared(tmp_path / "own", fields, NAMES)
+    reversed_bands = [(pixels[..., ::-1], mask) for pixels, mask in fields]
+    other = prepared(tmp_path / "other", reversed_bands, NAMES[::-1])
+    settings = on(tiny, own) | {"train.steps": 15, "optim.lr": 3e-3}
+    teacher = train_here(tmp_path / "teacher", "source-only", settings).path
+    model = api.load_model(teacher)
+    assert distillation.plan_student(model, other)[0]["data.target_size"] == [32, 32]
+    learner, plan = learner_and_plan(
+        "distill", on(tiny, None, other) | {"teacher.model": str(teacher)}
+    )
+    learner.begin_phase(0)
+    learner.step(0, plan.batch(0, [0]))
+    wanted = model.segment(fields[0][0])
+    assert 0.1 < wanted.mean() < 0.9
+    assert (learner.parts["teacher"].labels_of(0)[0] == wanted).all()
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"teacher.model": None}, "Add teacher.model"),
         ({"teacher.model": "nowhere"}, "teacher.model: There is no model"),
         ({"tcr.keep": 0.5}, "tcr.keep needs a teacher that follows"),
+        ({"strong_view.enabled": True}, "strong_view.enabled needs a teacher that follows"),
+        ({"pseudo.negative_weight": 1}, "negative_weight needs a teacher that follows"),
         ({"pseudo.rule": "adaptive"}, "adaptive needs a teacher that follows"),
     ],
 )

@@ -11,7 +11,7 @@ import pytest
 import segmentation_models_pytorch as smp
 import torch
 import transformers as hf
-from helpers import CPU, claimed, command, experiment, failing_at, train_here
+from helpers import CPU, REPOSITORY, claimed, command, experiment, failing_at, train_here
 from safetensors.torch import load_file
 
 from raysegda import api
@@ -188,8 +188,8 @@ def test_a_network_of_one_size_slides_over_the_image(adapting, tmp_path):
     torch.testing.assert_close(ours(file)[..., :16, :32], corner)
     settings = adapting("factory") | {"model.init": str(local_model(str(file))), "train.steps": 1}
     with pytest.raises(InputError, match=r"data.crop=\[64,48\]"):
-        check_inputs([experiment("source-free", settings)])
-    run = train_here(tmp_path / "run", "source-free", settings | {"data.crop": [64, 48]})
+        check_inputs([experiment("source-free", settings | {"data.crop": 64})])
+    run = train_here(tmp_path / "run", "source-free", settings | {"data.crop": "auto"})
     assert api.load_model(run.path).window == (64, 48)
 
 
@@ -302,3 +302,27 @@ def test_adapt_sweeps_and_registers_a_transformers_folder(saved, scenes, tmp_pat
     assert done.code == 0, done.stderr
     back = in_its_library("segformer", tmp_path / "back")
     torch.testing.assert_close(back, ours(tmp_path / "out"), atol=1e-4, rtol=0)
+
+
+@pytest.mark.ray
+@pytest.mark.slow
+def test_a_sweep_takes_each_kind_and_continues_on_another_machine(saved, scenes, tmp_path):
+    methods = {"upernet": "dtst", "unet": "dtst", "factory": "source-free"}
+    variants = {
+        kind: {"base": [method, "laptop"], "settings": {"model.init": str(saved[0] / kind)}}
+        for kind, method in methods.items()
+    }
+    settings = {"data.target": str(scenes / "shards/unlabelled"), "data.crop": 64, "train.steps": 2}
+    card(tmp_path / "s.yaml", base=["laptop"], settings=settings, variants=variants, concurrent=1)
+    variables = {"PYTHONPATH": f"{REPOSITORY}/tests/guard:{REPOSITORY}/tests"}
+    stamps = []
+    for cache in ("first", "second"):
+        variables["RAYSEGDA_CACHE"] = str(tmp_path / cache)
+        done = command(["sweep", "s.yaml", "--out", "out"], tmp_path, variables=variables)
+        assert done.code == 0, done.stderr
+        models = sorted((tmp_path / "out/trials").glob("*/model.safetensors"))
+        stamps.append([model.stat().st_mtime_ns for model in models])
+        (saved[0] / "unet/model.safetensors").touch()
+    assert stamps[0] == stamps[1]
+    encoders = [api.load_model(model).architecture.encoder for model in models]
+    assert encoders == ["transformers/upernet", "smp/Unet/tu-test_resnet", "foreign_networks:build"]

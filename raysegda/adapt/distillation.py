@@ -1,4 +1,4 @@
-"""The student that `distill` trains: as large as can be, and still ten times as fast.
+"""The student that `distill` trains: as large as can be, and still about ten times as fast.
 
 It counts work, never a clock, so the same command plans the same run.
 """
@@ -13,16 +13,16 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from raysegda.config.loading import Settings
 from raysegda.data.dataset import Dataset
-from raysegda.data.images import fit_image, fitted_size
+from raysegda.data.images import fitted_size
 from raysegda.data.survey import typical_size
 from raysegda.models.trained import MIN_SIDE, TrainedModel, place
 
-# Planned for on one thread, as further threads help a large network more than a small one.
+# The margin is for further threads, which help the teacher more, and for resizing large images.
 SPEED_UP, PROMISED = 14, 10
 # Shares of the teacher's pixels. Below the first, the smaller encoder on a larger frame is better.
 GOOD_SHARE, LEAST_SHARE = 0.7, 0.25
 MAX_CROP, CROP_SHARE = 192, 0.8
-MAX_IMAGES = 400  # the default steps see about four times as many pixels
+MAX_IMAGES = 400  # the default steps draw a dozen crops of each
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,9 @@ SMALL = Student("mobilenetv4_conv_small.e2400_r224_in1k", 32, 3e8, 14e3)
 def plan_student(teacher: TrainedModel, images: Dataset) -> tuple[Settings, list[str]]:
     """Settings for the preset `distill`, and warnings."""
     native = typical_size(images)
-    frame = fitted_size(*native, teacher.frame_size)
-    work = operations(teacher, fit_image(images.image(0), native))
+    frame = fitted_size(*native, teacher.intake.frame_box(native, teacher.frame_size))
+    blank = np.zeros((*native[::-1], teacher.intake.count), teacher.intake.dtype)
+    work = operations(teacher, blank)
     # Pixels that the teacher only got by enlarging hold nothing more.
     width, height = min(native, frame, key=math.prod)
     for student in (LARGE, SMALL):

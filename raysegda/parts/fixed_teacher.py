@@ -18,9 +18,12 @@ from raysegda.data.images import VOID, resize_mask
 from raysegda.data.masks import value_counts
 from raysegda.data.plan import INNER
 from raysegda.data.sampling import EvenClassSampler
+from raysegda.models.copying import sent
+from raysegda.models.interface import Model
 from raysegda.models.layers import as_images
 from raysegda.models.losses import class_weights
 from raysegda.models.stored import model_file
+from raysegda.models.suiting import Reading, suited_to
 from raysegda.models.trained import TrainedModel, place
 from raysegda.parts.base import Context, Group, Part, Phase, View, on_device
 from raysegda.parts.classmix import LABEL_VALUES, class_mask, paste
@@ -42,20 +45,20 @@ class FixedTeacher(Part):
         assert context.plan.target is not None and self.config.teacher.model
         self.frames, self.device = context.plan.target, context.student.mean.device
         self.path = locate(self.config.teacher.model)
-        self._model: Callable[[], TrainedModel] = cache(self._load)
+        self._model: Callable[[], Model] = cache(self._load)
         # Other kernels round differently, and a resumed run must find what it would compute.
         kernels = torch.__version__, self.device.type, torch.backends.cpu.get_cpu_capability()
-        images = self.frames.dataset.manifest.fingerprint, self.frames.box
+        images = self.frames.dataset.manifest.fingerprint, self.frames.box, self.frames.intake
         teacher = file_sha256(model_file(self.path)), self.config.teacher.flip
         digest = hashlib.sha256(ascii((teacher, images, kernels)).encode()).hexdigest()
         self._folder = f"{CACHE}/{digest[:24]}"
         self._sampler: EvenClassSampler | None = None
         self.register_buffer("weights", torch.ones(VOID + 1), persistent=False)
 
-    def _load(self) -> TrainedModel:
+    def _load(self) -> Model:
         model = TrainedModel.load(self.path, Inference(flip=self.config.teacher.flip))
         place(model.network, self.device)
-        return model
+        return suited_to(model, self.frames.dataset, Reading(self.frames.intake.order))
 
     def labels_of(self, row: int) -> np.ndarray:
         """2×H×W uint8, for a frame: each pixel's class, and its probability from 0 to 255."""
@@ -91,8 +94,8 @@ class FixedTeacher(Part):
         rng = group.rng("fixed teacher")
         crops = [self._crop(row, rng) for row in group.target_pick[:, 0].tolist()]
         images, labels, picks = (np.stack(each) for each in zip(*crops, strict=True))
-        group.target = group.crop = as_images(torch.from_numpy(images).to(self.device))
-        maps = torch.from_numpy(labels).to(self.device)
+        group.target = group.crop = as_images(sent(images, self.device))
+        maps = sent(labels, self.device)
         group.teacher_labels, group.confidence = maps[:, 0].long(), maps[:, 1] / 255
         group.target_region, group.target_pick = torch.full_like(maps[:, 0], INNER), picks
         group.valid = group.usable = group.target_region == INNER

@@ -9,4 +9,4 @@ pseudo.threshold: 0
 mix: {jitter: 0.25, blur: 0}
 optim: {lr: 1e-3, head_lr_factor: 8}
 # These networks are slower in bf16 on a CPU.
-train: {steps: 2000, precision: fp32, checkpoint_every: 250, evaluate_every: 2000}
+train: {steps: 1200, precision: fp32, checkpoint_every: 250, evaluate_every: 1200}

@@ -50,7 +50,8 @@ def converted(model: str) -> Path:
     weights, library = _weight_files(found), description.source()
     with _blaming(found):
         release = library.release()
-    facts = description, card, list(map(file_stamp, weights)), release, code_version()
+    code = code_version(*filter(None, [card.factory]))
+    facts = description, card, list(map(file_stamp, weights)), release, code
     name = f"models/{hashlib.sha256(ascii(facts).encode()).hexdigest()[:32]}.safetensors"
     size = sum(file.stat().st_size for file in weights)
     return made_file(name, size, lambda to: _convert(found, card, description, weights).write(to))
