@@ -3,7 +3,8 @@
     python benchmarks/distill.py OUT --case NAME TEACHER IMAGES VAL [--case ...] [--no-timing]
 
 VAL is a prepared dataset, which the command never sees. Finished runs and their scores are kept.
-The timing is of `segment` in fp32, on VAL's first image and on that image at four times the size.
+The timing is of `segment` in fp32, on VAL's first image and on that image at four times the size:
+of both models in PyTorch, and of both exported and in ONNX Runtime.
 """
 
 import argparse
@@ -20,10 +21,11 @@ from shifts import measured
 from raysegda import api
 from raysegda.config.inference import Inference
 from raysegda.data.dataset import Dataset
-from raysegda.models.trained import TrainedModel
+from raysegda.models.interface import Model
 
 FP32 = Inference(precision="fp32")
-ROUNDS, STUDENT_CALLS, ENLARGED = 5, 5, 4
+ONNX = Inference(runtime="onnxruntime")
+ROUNDS, STUDENT_CALLS, ENLARGED = 7, 5, 4
 
 
 def scored(name: str, teacher: str, images: str, val: str, out: Path) -> dict:
@@ -39,7 +41,7 @@ def scored(name: str, teacher: str, images: str, val: str, out: Path) -> dict:
     return json.loads(record.read_text())
 
 
-def milliseconds(teacher: TrainedModel, student: TrainedModel, image: np.ndarray) -> list[float]:
+def milliseconds(teacher: Model, student: Model, image: np.ndarray) -> list[float]:
     """Medians. The models take turns, so that a slow moment costs both."""
     seconds: list[list[float]] = [[], []]
     for _ in range(1 + ROUNDS):
@@ -49,6 +51,13 @@ def milliseconds(teacher: TrainedModel, student: TrainedModel, image: np.ndarray
                 model.segment(image)
             own.append((time.perf_counter() - start) / calls)
     return [1000 * statistics.median(own[1:]) for own in seconds]
+
+
+def print_speeds(runtime: str, models: list[Model], image: np.ndarray) -> None:
+    for frame in (image, cv2.resize(image, None, fx=ENLARGED, fy=ENLARGED)):
+        slow, fast = milliseconds(*models, frame)
+        size = f"{frame.shape[1]}×{frame.shape[0]}"
+        print(f"  {runtime}, {size}: {slow:.0f} ms to {fast:.1f} ms, {slow / fast:.1f} times")
 
 
 def main() -> None:
@@ -63,14 +72,15 @@ def main() -> None:
             f"{name}: mIoU {found['teacher']['miou']:.1f} to {found['student']['miou']:.1f}, "
             f"in {found['cpu'] / 60:.1f} CPU minutes"
         )
-        if options.no_timing:
-            continue
-        models = [api.load_model(model, FP32) for model in (teacher, options.out / name)]
-        image = Dataset(val).image(0)
-        for frame in (image, cv2.resize(image, None, fx=ENLARGED, fy=ENLARGED)):
-            slow, fast = milliseconds(*models, frame)
-            size = f"{frame.shape[1]}×{frame.shape[0]}"
-            print(f"  {size}: {slow:.0f} ms to {fast:.1f} ms, {slow / fast:.1f} times as fast")
+        pair = teacher, options.out / name
+        files = [options.out / f"{name}-{role}.onnx" for role in ("teacher", "student")]
+        for model, file in zip(pair, files, strict=True):
+            if not file.exists():
+                api.export(model, file)
+        if not options.no_timing:
+            image = Dataset(val).image(0)
+            print_speeds("PyTorch", [api.load_model(model, FP32) for model in pair], image)
+            print_speeds("ONNX Runtime", [api.load_model(file, ONNX) for file in files], image)
 
 
 if __name__ == "__main__":
