@@ -21,6 +21,7 @@ from raysegda.models.layers import as_images, resize
 from raysegda.models.networks import load_network
 from raysegda.models.precision import autocast, compute_dtype
 from raysegda.models.released import read_released
+from raysegda.models.replay import Replayed, replayable
 from raysegda.models.segmenter import Segmenter
 from raysegda.models.stored import StoredModel, model_file, read_own
 from raysegda.models.tuning import plain_weights
@@ -28,6 +29,7 @@ from raysegda.models.upsampling import upsampled_argmax
 from raysegda.models.windows import average, cut, sliding
 
 MIN_SIDE = 32
+PLAIN_PASSES = 2  # of one size on a GPU, before it is worth recording
 
 
 def place(module: nn.Module, device: torch.device) -> None:
@@ -56,6 +58,7 @@ class TrainedModel:
     # During training, a frozen encoder's tokens of a frame come from the cache.
     tokens_of: Callable[[np.ndarray], Tensor] | None = None
     intake: Intake = field(default_factory=Intake)
+    replayed: Replayed | None = None  # stands in for `network`
     at_once: int = field(default=1, init=False)  # Torch spreads each image over the cores.
 
     def save(self, path: Path, frozen_norm: bool = False, mlflow_run_id: str | None = None) -> None:
@@ -70,6 +73,7 @@ class TrainedModel:
         stored = read_model(path)
         network = load_network(stored, path).eval()
         place(network, best_device())
+        replays = network.mean.is_cuda and replayable(network)
         use = stored.classes, stored.frame_size, stored.window, stored.unscored, stored.precision
         return cls(
             network,
@@ -78,6 +82,7 @@ class TrainedModel:
             inference or Inference(),
             trained_on=stored.trained_on,
             intake=stored.intake,
+            replayed=Replayed(network, PLAIN_PASSES) if replays else None,
         )
 
     def segment(self, image: np.ndarray) -> np.ndarray:
@@ -155,10 +160,11 @@ class TrainedModel:
         with autocast(device, compute_dtype(precision, device)):
             if window is None and self.tokens_of and min(frame.shape[:2]) >= MIN_SIDE:
                 return self.network(images, self.tokens_of(frame)).logits
+            network = self.replayed if self.replayed and images.is_cuda else self.network
             if window is None:
-                return self.network(images).logits
+                return network(images).logits
             windows = sliding(images.shape[-2:], window[::-1])
             crops = (cut(images, window) for window in windows)
             corners = self.architecture.align_corners
-            pieces = (resize(self.network(c).logits, c.shape[-2:], corners) for c in crops)
+            pieces = (resize(network(c).logits, c.shape[-2:], corners) for c in crops)
             return average(pieces, windows)
