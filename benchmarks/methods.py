@@ -3,9 +3,9 @@
     python benchmarks/methods.py OUT --shift NAME SOURCE TARGET VAL [--shift ...]
         --method self-training --method "prn-plus" [--method "PRESET KEY=VALUE ..."]
 
-The datasets are prepared ones. Each run is the loop of `raysegda train` at `laptop` size, on one
-thread and without Ray. In a method, {shift} and {seed} stand for the run's own.
-Finished runs are kept.
+The datasets are prepared ones. Each run is the loop of `raysegda train` at `laptop` size, in fp32,
+on one thread and without Ray. It is planned for this machine's CPU, and runs on a GPU if there is
+one. In a method, {shift} and {seed} stand for the run's own. Finished runs are kept.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import torch
 from raysegda.config.loading import load_config, parse_overrides
 from raysegda.data.frames import Frames
 from raysegda.data.images import VOID
+from raysegda.models.devices import best_device
 from raysegda.models.layers import as_images
 from raysegda.parts.base import evaluating
 from raysegda.parts.pixels import nearest
@@ -46,11 +47,12 @@ def audit(learner: Learner) -> dict[str, float]:
         for row in range(len(frames)):
             frame = frames.image(row)
             tokens = context.token_cache and context.token_cache(frame)
-            output = context.teacher()(as_images(torch.tensor(frame)[None]), tokens)
+            images = as_images(torch.tensor(frame, device=learner.device)[None])
+            output = context.teacher()(images, tokens)
             refined, noisy = learner.parts["prn"].refine(output)
             true = nearest(torch.tensor(frames.label(row))[None], noisy.shape[-2:])
             maps = true, output.logits.argmax(1), refined.argmax(1), noisy
-            columns.append([one[true != VOID].byte().numpy() for one in maps])
+            columns.append([one.cpu()[true != VOID].byte().numpy() for one in maps])
     true, teacher, refined, noisy = map(np.concatenate, zip(*columns, strict=True))
     wrong, noisy = teacher != true, noisy.astype(bool)
     small = (np.bincount(true, minlength=VOID) < SMALL_SHARE * len(true))[teacher]
@@ -76,6 +78,7 @@ def measure(method: str, shift: list[str], seed: int, out: Path) -> dict[str, fl
     words = method.format(shift=name, seed=seed).split()
     settings = dict(zip(("data.source", "data.target", "data.val"), datasets, strict=True))
     settings |= {"seed": seed, "train.evaluate_every": 10**6}
+    settings |= {"train.device": "cpu", "train.precision": "fp32"}
     settings |= parse_overrides(word for word in words if "=" in word)
     config = load_config([*(word for word in words if "=" not in word), "laptop"], settings)
     run = run_of(method, name, seed, out)
@@ -83,7 +86,7 @@ def measure(method: str, shift: list[str], seed: int, out: Path) -> dict[str, fl
     if not record.exists():
         with exclusive(run.path):
             run.claim(resolve(config))
-            loop = Loop(run, torch.device("cpu"))
+            loop = Loop(run, best_device())
             loop.train()
         last = run.records()[-1].metrics
         found = {"score": last["val/dice" if len(loop.learner.classes) == 2 else "val/miou"]}
