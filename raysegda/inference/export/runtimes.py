@@ -45,7 +45,7 @@ class OpenVino:
 
     def __init__(self, graph: bytes | Path, at_once: int = 1) -> None:
         self._core = _import_openvino().Core()
-        self._model, self._compiling = self._core.read_model(graph), Lock()
+        self._model, self._starting = self._core.read_model(graph), Lock()
         # Left to itself it would compute in bf16, which `export` has not checked.
         self._options = {
             "INFERENCE_PRECISION_HINT": "f32",
@@ -63,9 +63,10 @@ class OpenVino:
         return self._core.compile_model(fixed, "CPU", self._options)
 
     def __call__(self, given: np.ndarray) -> list[np.ndarray]:
-        with self._compiling:
+        # Its bindings deadlock if two threads make their first arrays at once.
+        with self._starting:
             request = self._compiled(given.shape).create_infer_request()
-        request.start_async([given])  # `infer` would use only the first stream.
+            request.start_async([given])  # `infer` would use only the first stream.
         request.wait()
         return [tensor.data.copy() for tensor in request.output_tensors]
 
