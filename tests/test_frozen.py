@@ -214,8 +214,8 @@ def test_floor_holds_a_class_that_the_teacher_drops_or_inflates(frozen, push):
             shares.append(learner.step(step, plan.batch(step, [0]))["pseudo/share"][6])
         return float(torch.stack(shares[-30:]).mean())
 
-    ratio = share_of_people(0.9) / share_of_people(0)
-    assert ratio > 1.5 if push < 0 else ratio < 1 / 1.5
+    held, free = share_of_people(0.9), share_of_people(0)
+    assert held > 1.5 * free if push < 0 else held < free / 1.5
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -25,6 +25,8 @@ from raysegda.data.plan import SamplePlan
 from raysegda.data.rasters import base, files, masks, opening, read_image
 from raysegda.data.sources import SourceFile
 from raysegda.errors import InputError
+from raysegda.inference import video
+from raysegda.inference.export import windows
 from raysegda.inference.payloads import answers
 from raysegda.runs.summary import summary
 
@@ -207,7 +209,7 @@ def test_blending_is_a_weighted_mean_of_the_windows(seed):
 @pytest.fixture
 def small_limits(monkeypatch):
     """So that an image of 150×200 counts as one that cannot be held."""
-    for module in (images, intake, base, files, masks, opening):
+    for module in (images, intake, base, files, masks, opening, video, windows):
         monkeypatch.setattr(module, "MAX_PIXELS", 100**2)
     for module in (base, rows):
         monkeypatch.setattr(module, "LARGE_MAP_PIXELS", 100**2)

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 import shutil
 
 import numpy as np
@@ -120,7 +121,7 @@ def test_copies_are_passed_over_and_doubt_comes_first():
     assert [index for index, _ in most_useful(surveys, 2)] == [3, 0]
 
 
-def test_suggestions_come_back_through_prepare(scenes, source_run, tmp_path):
+def test_suggestions_come_back_through_prepare(scenes, tiny, source_run, tmp_path):
     images, out = shutil.copytree(scenes / "night/images", tmp_path / "in"), tmp_path / "out"
     with pytest.raises(InputError, match="from 1 to 8"):
         api.suggest(source_run.path, images, 9, out)
@@ -129,8 +130,18 @@ def test_suggestions_come_back_through_prepare(scenes, source_run, tmp_path):
     assert found.names == more.names[:3]
     with (out / "suggestions.csv").open() as file:
         assert [row["name"] for row in csv.DictReader(file)] == found.names
-    dataset = api.prepare("folder", out, tmp_path / "shards")[""]
+    dataset = api.prepare("folder", out, tmp_path / "shards")[""].in_class_order(found.classes)
     assert (len(dataset), dataset.manifest.classes) == (3, found.classes)
     model = api.load_model(source_run.path)
     for row in range(3):
         assert np.array_equal(dataset.label(row), model.segment(dataset.image(row)))
+
+    # As if one class's shapes were deleted in CVAT. The model has no background to take them.
+    found.annotations.write_text(re.sub('<mask label="sky".*', "", found.annotations.read_text()))
+    partial = api.prepare("folder", out, tmp_path / "partial")[""].location
+    plan = SamplePlan(
+        experiment("self-training", tiny | {"data.labelled": partial}).config, classes=found.classes
+    )
+    expected = dataset.label(0)
+    assert (expected == 0).any()
+    assert np.array_equal(plan.dataset("labelled").label(0), np.where(expected, expected, 255))

@@ -98,7 +98,7 @@ def test_mlflow_has_a_parent_and_children_in_their_true_states(swept):
     assert {"val/iou/road", "loss/prn_target_bce", "prn/noisy_share"} <= set(data.metrics)
     history = client.get_metric_history(children[0].info.run_id, "loss/source")
     assert [point.step for point in history] == [10, 20, 30, 40, 50, 60]
-    assert len(client.list_artifacts(children[0].info.run_id, "panels")) == 2
+    assert len(client.list_artifacts(children[0].info.run_id, "panels")) == 4  # 20, 30, 40, 60
     champion = client.get_model_version_by_alias("m", "champion")
     assert champion.run_id == swept.best["mlflow_run_id"]
     assert "labels of data.val" in champion.tags["chosen_by"]

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, Field
 
 from raysegda.data.bands import Bands
-from raysegda.data.images import as_rgb, open_upright
+from raysegda.data.images import VOID, as_rgb, open_upright
 from raysegda.data.intake import Intake
 from raysegda.data.masks import MaskValue
 from raysegda.data.rasters import read_image
@@ -34,6 +34,7 @@ RECEIPTS = "_unfinished"
 OPEN_SHARDS = 128
 # A larger dataset would evict its own shards, and download a whole one for every image.
 CACHED_SHARE = 0.25
+ADDED_BACKGROUND = "Added the class background"
 BY_CLASS = ("classes", "class_pixels", "mask_values")
 
 
@@ -79,6 +80,7 @@ class Dataset:
         """`fingerprint` is the content that the caller has been promised.
 
         If `classes` are the dataset's own in another order, labels and counts follow that order.
+        A background that `prepare` added around outlines is void if they lack it.
         """
         self.path = locate(location)
         self.location = str(self.path)
@@ -93,7 +95,8 @@ class Dataset:
         self._verified: set[str] = set()
         self._order: list[int] | None = None  # each class's stored number
         own = self.manifest.classes
-        if classes and list(classes) != own and sorted(classes) == sorted(own):
+        drawn = own[ADDED_BACKGROUND in self.manifest.remarks :]
+        if classes and list(classes) != own and sorted(classes) in (sorted(own), sorted(drawn)):
             self._order = [own.index(name) for name in classes]
             lists = {key: getattr(self.manifest, key) for key in BY_CLASS}
             changed = {key: row and [row[k] for k in self._order] for key, row in lists.items()}
@@ -172,7 +175,7 @@ class Dataset:
         mask = np.array(open_upright(self.cell(row, "label"), f"row {row} of {self.location}"))
         if not self._order:
             return mask
-        numbers = np.arange(256, dtype=np.uint8)
+        numbers = np.full(256, VOID, np.uint8)
         numbers[self._order] = range(len(self._order))
         return numbers[mask]
 

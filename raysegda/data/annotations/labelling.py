@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from raysegda.data.annotations.shapes import Drawing, Export, Page
 from raysegda.data.class_search import own_class_list, starter
 from raysegda.data.classes import IGNORE, ClassList, folded, read_classes
+from raysegda.data.dataset import ADDED_BACKGROUND
 from raysegda.data.images import VOID
 from raysegda.data.pairing import grouped
 from raysegda.data.roles import PHOTO_FOLDERS
@@ -122,6 +123,7 @@ def _number_the_classes(
     aliases = classes.aliases if classes else {}
     if not any(map(_is_background, [*names, *aliases])):
         names, aliases = [BACKGROUND, *names], {k: min(v + 1, VOID) for k, v in aliases.items()}
+        found.remark(ADDED_BACKGROUND)
     if not 2 <= len(names) <= VOID:
         raise InputError(
             f"The labels have {len(names)} classes, and there may be 2 to {VOID}. Give --classes, "
