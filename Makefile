@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/raysegda demo
 
 test: lint
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 faults: .venv/.installed-dev .servers
 	$(BIN)/pip install -e '.[server]'

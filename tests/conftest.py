@@ -98,3 +98,9 @@ def whole_sweep(stateful, tmp_path_factory):
     outcome = faults.sweep_outcome(folder / "sweep")[0]
     assert {row["status"] for row in outcome["trials"]} == {"finished", "stopped"}
     return outcome
+
+
+def pytest_collection_modifyitems(items):
+    """Files with Ray take longest. Started first, they leave no worker idle at the end."""
+    with_ray = {item.path for item in items if item.get_closest_marker("ray")}
+    items.sort(key=lambda item: item.path not in with_ray)

@@ -127,7 +127,7 @@ def test_classmix_and_mic_change_the_tokens_with_the_pixels(frozen, monkeypatch)
     assert_close(views["masked"].tokens, group.target_tokens * ~hidden)
 
 
-@pytest.mark.parametrize("break_at", [3, 5, 15])
+@pytest.mark.parametrize("break_at", [3, 5, pytest.param(15, marks=pytest.mark.slow)])
 def test_all_parts_run_on_it_and_resume_exactly(frozen, tmp_path, break_at):
     whole = train_here(tmp_path / "a", "prn mic", frozen | ALL_PARTS)
     logged = {key for record in whole.records() for key in record.metrics}

@@ -48,7 +48,7 @@ def loss_names(run):
     return {key[5:] for key in run.records()[-1].metrics if key.startswith("loss/")}
 
 
-@pytest.mark.parametrize("size", ["", "hrda"])
+@pytest.mark.parametrize("size", ["", pytest.param("hrda", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_trains_with_its_own_losses(tiny, source_run, tmp_path, method, size):
     if method == "dtst":
@@ -103,7 +103,7 @@ def test_each_setting_changes_the_weights(joint, joint_weights, tmp_path, change
     assert train_here(tmp_path, "prn mic", joint | change).result().weights_sha256 != joint_weights
 
 
-@pytest.mark.parametrize("break_at", [7, 9])
+@pytest.mark.parametrize("break_at", [pytest.param(7, marks=pytest.mark.slow), 9])
 def test_everything_together_resumes_to_the_same_weights(tiny, tmp_path, break_at):
     presets, settings = EVERYTHING
     settings = tiny | settings | {"train.steps": 12, "train.checkpoint_every": 2}

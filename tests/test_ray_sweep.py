@@ -182,6 +182,7 @@ keep_models: 2
 """
 
 
+@pytest.mark.slow
 def test_staged_search_without_labels_survives_sigterm_and_pays_once(tiny, tmp_path, monkeypatch):
     (tmp_path / "sweep.yaml").write_text(STAGED)
     settings = tiny | {"data.val": None, "train.steps": 12, "sources.train.steps": 120}

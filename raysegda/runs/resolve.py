@@ -58,10 +58,9 @@ def resolve(config: Config, earlier: Experiment | None = None) -> Experiment:
             f"The classes of teacher.model ({', '.join(teacher.classes)}), or their order, are not "
             f"those of model.init ({', '.join(classes)}). Choose models with the same classes."
         )
+    datasets = {key: dataset.in_class_order(classes) for key, dataset in datasets.items()}
     for key, dataset in datasets.items():
-        check_dataset(
-            dataset.in_class_order(classes), classes, owner, needs_labels=key != "data.target"
-        )
+        check_dataset(dataset, classes, owner, needs_labels=key != "data.target")
 
     files |= imagery.settle(config, datasets, models)
     resolved = resolve_automatic(
