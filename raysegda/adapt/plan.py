@@ -30,6 +30,8 @@ SAVED_KEYS = (
 )
 MIN_STEPS, MAX_STEPS = 100, 40_000
 OVERRUN = 1.25
+# Without source labels a student drifts. This makes the teacher the mean of all students so far.
+SLOW_MOMENTUM = 0.999
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Recipe:
 WITH_SOURCE = Recipe("self-training", "no-target", 3.4)
 # Its baseline takes a single step, so the other trial gets all the cores.
 SOURCE_FREE = Recipe("dtst", "unadapted", 10, concurrent=1)
-# On a frozen encoder, DTU's scoring of whole frames would take most of the time.
+# On a frozen encoder, DT-ST's whole frames take several times as long, and gain less.
 SOURCE_FREE_FROZEN = Recipe("source-free", "unadapted", 3, 1, SELF_TRAINING_STEPS)
 
 
@@ -110,7 +112,9 @@ def _recipe(given: Mapping[str, Any]) -> tuple[Recipe, Settings]:
     start = describe_model(local_model(given["model.init"]))[0]
     # A baseline that saw smaller frames or windows would not be the model that the user has.
     own = {"data.target_size": start.frame_size, "data.crop": start.window or AUTO}
-    return SOURCE_FREE_FROZEN if start.architecture.tune == "none" else SOURCE_FREE, own
+    if start.architecture.tune == "none":
+        return SOURCE_FREE_FROZEN, own | {"teacher.momentum": SLOW_MOMENTUM}
+    return SOURCE_FREE, own
 
 
 def _saved(out: Path) -> Settings:

@@ -1,6 +1,6 @@
 """What a number of minutes buys. It counts work, never a clock, so the same run is planned again.
 
-Costs are in seconds of one core of a 2020 server without bf16.
+Costs are in seconds of one core of a 2021 server without bf16, while its other cores are busy.
 """
 
 import math
@@ -13,12 +13,12 @@ from raysegda.data.survey import typical_size
 from raysegda.storage.paths import locate
 
 # Starting Ray, preparing the folders, scoring, the report and the registry.
-OVERHEAD_SECONDS, MIN_WORKING_SHARE = 85, 0.25
+OVERHEAD_SECONDS, MIN_WORKING_SHARE = 65, 0.25
 ENCODER_SHARE = 0.45  # of what is left
-CORE_FLOPS = 65e9
-BF16_SPEED, GPU_SPEED = 2, 200  # of the encoder, against one such core
+CORE_FLOPS = 42e9
+BF16_SPEED, GPU_SPEED = 3, 300  # of the encoder, against one such core
 # Of a step of the detail head on the source alone.
-STEP_SECONDS, PIXEL_SECONDS, PIXEL_CLASS_SECONDS = 0.008, 4e-7, 2e-8
+STEP_SECONDS, PIXEL_SECONDS, PIXEL_CLASS_SECONDS = 0.01, 5e-7, 2.5e-8
 READING_SECONDS = 1e-7  # for a pixel
 CNN_PIXEL_SECONDS, CNN_BYTES = 4e-6, 45e6  # of a ResNet-18; larger weights cost in proportion
 GPU_STEP_SECONDS = 0.015  # however small, as it waits for its kernels' launches

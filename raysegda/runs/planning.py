@@ -25,7 +25,7 @@ LADDER = (
     ("dinov2_small", 700, 100),
     ("dinov2_small", 1000, 120),
     ("dinov2_small", 1400, 160),
-    ("dinov2_base", 1400, 240),
+    ("dinov2_base", 1400, 200),
     ("dinov2_base", 1700, 500),
     ("dinov2_large", 1700, 2000),
 )
