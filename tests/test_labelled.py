@@ -18,6 +18,7 @@ from raysegda.data.plan import SamplePlan
 from raysegda.data.scenes import write_scenes
 from raysegda.errors import InputError
 from raysegda.inference.selection import Survey, greedy_cover, most_useful
+from raysegda.runs.preflight import check_inputs
 from raysegda.train.loop import Loop
 
 
@@ -137,11 +138,22 @@ def test_suggestions_come_back_through_prepare(scenes, tiny, source_run, tmp_pat
         assert np.array_equal(dataset.label(row), model.segment(dataset.image(row)))
 
     # As if one class's shapes were deleted in CVAT. The model has no background to take them.
-    found.annotations.write_text(re.sub('<mask label="sky".*', "", found.annotations.read_text()))
+    found.annotations.write_text(re.sub('<mask label="road".*', "", found.annotations.read_text()))
     partial = api.prepare("folder", out, tmp_path / "partial")[""].location
     plan = SamplePlan(
         experiment("self-training", tiny | {"data.labelled": partial}).config, classes=found.classes
     )
     expected = dataset.label(0)
-    assert (expected == 0).any()
-    assert np.array_equal(plan.dataset("labelled").label(0), np.where(expected, expected, 255))
+    assert (road := expected == found.classes.index("road")).any()
+    assert np.array_equal(plan.dataset("labelled").label(0), np.where(road, VOID, expected))
+
+
+@pytest.mark.parametrize("key", ["data.source", "data.labelled"])
+def test_every_labelled_dataset_is_verified_before_training(key, scenes, tiny, tmp_path):
+    damaged = shutil.copytree(scenes / "shards/night", tmp_path / "night")
+    settings = {key: [tiny[key], str(damaged)] if key == "data.source" else str(damaged)}
+    resolved = experiment("self-training", tiny | settings)
+    check_inputs([resolved])
+    next(damaged.glob("shard-*")).write_bytes(b"cut short")
+    with pytest.raises(InputError, match="night is not whole"):
+        check_inputs([resolved])

@@ -86,7 +86,7 @@ def plan_adaptation(
         settings["train.steps"] = _steps(experiment, recipe)
         experiment = _resolved(recipe, settings)
     planned = {key: as_settings(experiment.config)[key] for key in SAVED_KEYS}
-    content = {
+    content: Settings = {
         "base": [recipe.method, "laptop"],
         "baseline": recipe.baseline,
         "variants": {recipe.method: {}},

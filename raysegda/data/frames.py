@@ -35,8 +35,8 @@ def unpack(data: bytes) -> np.ndarray:
     body = memoryview(data)[HEADER.size :]
     if zlib.crc32(body) != checksum:
         raise ValueError("The frame is damaged.")
-    rows = np.frombuffer(ZSTD.decompress(body, height * width * channels), np.uint8)
-    rows = rows.reshape(height, -1)
+    values = ZSTD.decompress(body, height * width * channels)
+    rows = np.frombuffer(values, np.uint8).reshape(height, -1)
     # Ten times as fast as np.cumsum, which walks down one column at a time.
     for above, row in zip(rows, rows[1:], strict=False):  # noqa: RUF007
         row += above

@@ -147,7 +147,8 @@ class SamplePlan:
         if size != data.crop:
             image, label = cv2.resize(image, data.crop), resize_mask(label, data.crop)
         if member.is_target:
-            weight = min(label.size / max(np.count_nonzero(label != VOID), 1), MAX_SPARSE_WEIGHT)
+            labelled_pixels = int(np.count_nonzero(label != VOID))
+            weight = min(label.size / max(labelled_pixels, 1), MAX_SPARSE_WEIGHT)
         return {
             "source": image,
             "source_label": label,

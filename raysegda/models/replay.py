@@ -88,9 +88,10 @@ class Recording:
         self._graphs = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         pool = torch.cuda.graph_pool_handle() if self._learns else of.pool
         # Other threads, such as NCCL's, go on using the GPU.
-        self._run(
-            *(torch.cuda.graph(g, pool, capture_error_mode="thread_local") for g in self._graphs)
+        forwards, backwards = (
+            torch.cuda.graph(g, pool, capture_error_mode="thread_local") for g in self._graphs
         )
+        self._run(forwards, backwards)
 
     @property
     def awaits_backward(self) -> bool:

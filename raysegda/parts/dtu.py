@@ -43,6 +43,7 @@ def neighbourhoods(tokens: Tensor, positions: np.ndarray) -> Tensor:
 
 def centre_logits(head: DetailHead, around: Tensor) -> Tensor:
     """P×K: the head's coarse logits in the middle of each of the `neighbourhoods`."""
+    assert head.blend.bias is not None
     hidden = F.gelu(head.embed(around))
     blended = (hidden * head.blend.weight[:, 0].permute(1, 2, 0)).sum((1, 2))
     return head.classifier(hidden[:, 1, 1] + blended + head.blend.bias).float()

@@ -29,7 +29,7 @@ def check_inputs(experiments: Sequence[Experiment]) -> None:
     models = {_what_is_tried(experiment.config): experiment for experiment in experiments}
     for experiment in models.values():
         _check_model(experiment.config, len(experiment.classes))
-    for location in {p for c in configs for p in (c.data.source, c.data.target, c.data.val) if p}:
+    for location in {path for config in configs for path in config.data.locations.values()}:
         Dataset(location).verify()
 
 

@@ -18,7 +18,7 @@ def check_fit(experiments: Iterable[Experiment], slots: Slots) -> None:
     sharing, shapes = round(1 / slots.gpus), {shape_of(e.config): e for e in experiments}
     WAITS.warning("Checking that %d trials fit on a GPU.", sharing)
     # With no card up yet, the autoscaler chooses one.
-    nodes = [kind.ids[0] for kind in node_kinds() if kind.resources.get("GPU")]
+    nodes: list[str | None] = [kind.ids[0] for kind in node_kinds() if kind.resources.get("GPU")]
     for node in nodes or [None]:
         try:
             with processes_on(node, 1, slots.gpus) as process:

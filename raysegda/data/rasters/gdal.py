@@ -51,7 +51,7 @@ class GdalRaster(Raster):
         values = np.stack([self._stored(row)[..., -1] for row in self.some_rows(ALPHA_ROWS)])
         shown = values[values > 0]
         opaque = [255, 2**16 - 1] if values.itemsize > 1 else values.max()
-        return not shown.size or np.isin(shown, opaque).mean() > 0.5
+        return not shown.size or float(np.isin(shown, opaque).mean()) > 0.5
 
     def some_rows(self, count: int) -> list[Window]:
         """Evenly spaced. Its overviews would not do, as their values are averages."""

@@ -23,6 +23,7 @@ from raysegda.models.segmenter import Segmenter
 
 OPSET = 20
 # Height and width. No stride divides them, and no map of them is down to one pixel.
+op: Any = opset20  # Its annotations leave out the plain numbers that it takes.
 EXAMPLE_SIZE = 421, 555
 
 
@@ -66,12 +67,12 @@ def traced(network: Segmenter) -> onnx.ModelProto:
 
 
 def _round(size: Any, digits: None = None) -> Any:
-    return opset20.Cast(opset20.Round(size), to=INT64)
+    return op.Cast(op.Round(size), to=INT64)
 
 
 def _floor_divide(size: Any, divisor: Any) -> Any:
     """The exporter's own rounds towards zero, which breaks `-(-size // divisor)` without a word."""
-    return opset20.Div(opset20.Sub(size, opset20.Mod(size, divisor)), divisor)
+    return op.Div(op.Sub(size, op.Mod(size, divisor)), divisor)
 
 
 def _attention(
@@ -88,14 +89,13 @@ def _attention(
     if attn_mask is not None or is_causal or enable_gqa or len(key.shape) != 4:
         options = attn_mask, dropout_p, is_causal, scale, enable_gqa
         return aten_scaled_dot_product_attention(query, key, value, *options)
-    factor = opset20.Constant(value_float=query.shape[-1] ** -0.5 if scale is None else scale)
-    scores = opset20.MatMul(opset20.Mul(query, factor), opset20.Transpose(key, perm=[0, 1, 3, 2]))
-    return opset20.MatMul(opset20.Softmax(scores, axis=-1), value)
+    factor = op.Constant(value_float=query.shape[-1] ** -0.5 if scale is None else scale)
+    scores = op.MatMul(op.Mul(query, factor), op.Transpose(key, perm=[0, 1, 3, 2]))
+    return op.MatMul(op.Softmax(scores, axis=-1), value)
 
 
 def _adaptive_pool(maps: Any, output_size: Sequence[int]) -> Any:
     """As two matrix products. The exporter's own fits the example's size alone."""
-    op = opset20
 
     def means(axis: int, cells: int) -> Any:
         length = op.Squeeze(op.Shape(maps, start=axis, end=axis + 1))

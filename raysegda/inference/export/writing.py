@@ -52,7 +52,7 @@ class Int8Change:
 class Exporter:
     """`content` is the file, and `agreement` the least share of pixels that equal the model's."""
 
-    def __init__(self, model: TrainedModel, window: Box | str | None = AUTO) -> None:
+    def __init__(self, model: TrainedModel, window: Box | None = AUTO) -> None:
         size = sum(tensor.nbytes for tensor in model.network.state_dict().values())
         if size > MAX_BYTES:
             raise InputError(
