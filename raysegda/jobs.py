@@ -24,6 +24,7 @@ FILE_KEYS = (
     "data.root",
     "model.init",
     "model.pretrained",
+    "teacher.model",
 )
 # Anyone who can open the dashboard reads a job's environment, so keys are never sent along.
 FORWARDED = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME")

@@ -98,7 +98,8 @@ def _checked_datasets(sweep: Sweep, name: str | None) -> list[Dataset]:
         if source := sweep.source_of(config):
             classes = open_datasets(source.configs[0])["data.source"].manifest.classes
             for key, dataset in datasets.items():
-                check_dataset(dataset, classes, "data.source", needs_labels=key != "data.target")
+                ordered = dataset.in_class_order(classes)
+                check_dataset(ordered, classes, "data.source", needs_labels=key != "data.target")
         if setting.role == "swept":
             key = "data.target" if sweep.criterion in LABEL_FREE else "data.val"
             if key not in datasets and (key == "data.val" or stops):
