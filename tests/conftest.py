@@ -1,4 +1,5 @@
 import os
+import signal
 
 import faults
 import huggingface_hub.constants
@@ -17,6 +18,8 @@ huggingface_hub.constants.HF_HUB_OFFLINE = True
 for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME"):
     os.environ.pop(name, None)
 torch.set_num_threads(1)
+# A background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -70,7 +70,8 @@ class Library:
             return version(self.package) if self.package else ""
         except PackageNotFoundError as error:
             raise InputError(
-                f"This model needs {self.package}. Run: pip install 'raysegda[{self.extra}]'"
+                f"This model needs {self.package}. In raysegda's folder: "
+                f"pip install '.[{self.extra}]'"
             ) from error
 
     def _imported(self) -> Any:
