@@ -119,6 +119,17 @@ def test_baseline_is_kept_unless_adapting_helps(
     assert words in comparison.verdict[0]
 
 
+@pytest.mark.parametrize(("overlap", "chosen"), [(53, "baseline"), (55, "adapted")])
+def test_a_source_free_gain_must_be_larger(from_source, tmp_path, overlap, chosen):
+    trials = []
+    for own in (50, overlap):
+        run = train_here(tmp_path / str(own), "source-free", from_source | {"train.steps": 1})
+        images = [[[own] * len(run.experiment().classes), [100] * len(run.experiment().classes)]]
+        run.tallies.write_text(json.dumps({"consistency": images * 4}))
+        trials.append(TrialState.read(0, run))
+    assert compare(*trials, False).chosen == chosen
+
+
 @pytest.mark.ray
 def test_from_folders_to_a_registered_model(scenes, small, tmp_path, monkeypatch):
     target = shutil.copytree(scenes / "night", tmp_path / "night")

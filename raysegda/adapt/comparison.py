@@ -14,6 +14,8 @@ from raysegda.sweep.state import Choice, SweepState, TrialState
 
 # Self-training makes any model more consistent. Only a gain beyond this counts as learning.
 MIN_CONSISTENCY_GAIN = 1.5
+# With no source labels to pull back, a model that only gets surer of itself gains up to 3.
+MIN_SOURCE_FREE_GAIN = 4.0
 # A class is lost if it keeps under this much of its share of the baseline's predictions.
 LOST_SHARE, MIN_SHARE = 0.2, 1e-4
 
@@ -88,7 +90,8 @@ def compare(baseline: TrialState, adapted: TrialState, labelled: bool) -> Compar
     elif adapted.run.experiment().config.data.labelled:
         helped, verdict = _with_training_labels(evidence)
     else:
-        helped, verdict = _without_labels(gain, interval, evidence, lost)
+        least = MIN_CONSISTENCY_GAIN if experiment.config.source.enabled else MIN_SOURCE_FREE_GAIN
+        helped, verdict = _without_labels(gain > least, interval, evidence, lost)
     chosen = "adapted" if helped else "baseline"
     return Comparison(chosen, baseline.name, adapted.name, gain, interval, rows, verdict)
 
@@ -124,9 +127,9 @@ def _with_training_labels(evidence: str) -> tuple[bool, list[str]]:
 
 
 def _without_labels(
-    gain: float, interval: tuple[float, float] | None, evidence: str, lost: list[str]
+    gained: bool, interval: tuple[float, float] | None, evidence: str, lost: list[str]
 ) -> tuple[bool, list[str]]:
-    helped = gain > MIN_CONSISTENCY_GAIN and (interval is None or interval[0] > 0) and not lost
+    helped = gained and (interval is None or interval[0] > 0) and not lost
     answer = "Adapting probably helped" if helped else "Adapting showed no clear gain"
     if lost:
         answer = f"Adapting all but erased {', '.join(lost)}"
