@@ -119,11 +119,20 @@ def test_baseline_is_kept_unless_adapting_helps(
     assert words in comparison.verdict[0]
 
 
-@pytest.mark.parametrize(("overlap", "chosen"), [(53, "baseline"), (55, "adapted")])
-def test_a_source_free_gain_must_be_larger(from_source, tmp_path, overlap, chosen):
+@pytest.mark.parametrize(
+    ("renormalise", "overlap", "chosen"),
+    [
+        (False, 53, "baseline"),
+        (False, 55, "adapted"),
+        (True, 50, "adapted"),
+        (True, 48, "baseline"),
+    ],
+)
+def test_a_source_free_verdict(from_source, tmp_path, renormalise, overlap, chosen):
+    settings = from_source | {"train.steps": 1, "model.renormalise": renormalise}
     trials = []
-    for own in (50, overlap):
-        run = train_here(tmp_path / str(own), "source-free", from_source | {"train.steps": 1})
+    for name, own in {"baseline": 50, "adapted": overlap}.items():
+        run = train_here(tmp_path / name, "source-free", settings)
         images = [[[own] * len(run.experiment().classes), [100] * len(run.experiment().classes)]]
         run.tallies.write_text(json.dumps({"consistency": images * 4}))
         trials.append(TrialState.read(0, run))

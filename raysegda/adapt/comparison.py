@@ -53,7 +53,7 @@ def choose(state: SweepState) -> Choice:
 
 
 def compare(baseline: TrialState, adapted: TrialState, labelled: bool) -> Comparison:
-    experiment = baseline.run.experiment()
+    experiment, config = baseline.run.experiment(), adapted.run.experiment().config
     scored = [name not in experiment.config.data.unscored for name in experiment.classes]
     classes = [name for name, kept in zip(experiment.classes, scored, strict=True) if kept]
     tallies = [
@@ -87,10 +87,12 @@ def compare(baseline: TrialState, adapted: TrialState, labelled: bool) -> Compar
     )
     if labelled:
         helped, verdict = _with_labels(gain, interval, evidence)
-    elif adapted.run.experiment().config.data.labelled:
+    elif config.data.labelled:
         helped, verdict = _with_training_labels(evidence)
+    elif config.model.renormalise and not lost and (interval or (gain, gain))[1] >= 0:
+        helped, verdict = _with_new_statistics(evidence)
     else:
-        least = MIN_CONSISTENCY_GAIN if experiment.config.source.enabled else MIN_SOURCE_FREE_GAIN
+        least = MIN_CONSISTENCY_GAIN if config.source.enabled else MIN_SOURCE_FREE_GAIN
         helped, verdict = _without_labels(gain > least, interval, evidence, lost)
     chosen = "adapted" if helped else "baseline"
     return Comparison(chosen, baseline.name, adapted.name, gain, interval, rows, verdict)
@@ -123,6 +125,15 @@ def _with_training_labels(evidence: str) -> tuple[bool, list[str]]:
         "The adapted model is kept, because it has learnt from labels of the target and the "
         f"baseline has not. Consistency went from {evidence}.",
         "That does not measure accuracy. For proof, give other labelled target images as --val.",
+    ]
+
+
+def _with_new_statistics(evidence: str) -> tuple[bool, list[str]]:
+    """With the source's statistics a network can be far off, and no less consistent."""
+    return True, [
+        "The adapted model is kept, because its BatchNorm statistics are the target's and it is "
+        f"not clearly less consistent: consistency went from {evidence}.",
+        "That does not measure accuracy. For proof, give labelled target images as --val.",
     ]
 
 

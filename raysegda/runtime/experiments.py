@@ -10,6 +10,7 @@ from raysegda.config.experiment import Experiment
 from raysegda.config.loading import Settings, as_settings, build
 from raysegda.config.schema import Config
 from raysegda.config.types import AUTO
+from raysegda.errors import InputError
 from raysegda.runs.directory import RunDirectory
 from raysegda.runs.resolve import resolve
 from raysegda.runs.summary import summary
@@ -21,6 +22,10 @@ from raysegda.tracking.home import local_model
 def experiment_for(config: Config, run: RunDirectory, out: Path) -> Experiment:
     """Resolve `config`, and refuse it if `run` holds something else."""
     settings = as_settings(config)
+    try:
+        begun = run.has_begun()
+    except OSError as error:
+        raise InputError(f"Cannot read {out}: {error}. Check --out and your access.") from error
     for key, given in config.given_models.items():
         model = local_model(given)
         if given.startswith(MLFLOW_SCHEMES) or model != locate(given):
@@ -30,7 +35,7 @@ def experiment_for(config: Config, run: RunDirectory, out: Path) -> Experiment:
                 copy_file(model, shared)
             model = shared
         settings[key] = str(model)
-    earlier = run.experiment() if run.has_begun() else None
+    earlier = run.experiment() if begun else None
     if not earlier and (first := _first_begun(out)):
         # A sweep's trials must match, also where another machine or release continues it.
         earlier = run.experiment() if run.exists() else None
