@@ -69,7 +69,10 @@ def submit(
         sent = [_packed(config, Path(), Path(folder)) for config in configs]
         entrypoint = shlex.join(["python", "-m", "raysegda", command, *sent, *overrides, *options])
         environment: dict[str, Any] = {"env_vars": variables}
-        environment |= {"working_dir": folder} if any(Path(folder).iterdir()) else {}
+        if any(Path(folder).iterdir()):
+            environment["working_dir"] = folder
+            # Ray deletes and unpacks that folder again for each further node on the same machine.
+            entrypoint = f'own=$(mktemp -d) && cp -R . "$own" && cd "$own" && exec {entrypoint}'
         with _client() as client:
             return client.submit_job(entrypoint=entrypoint, runtime_env=environment)
 
