@@ -29,6 +29,7 @@ from raysegda.models.layers import OneDnnLinear
 from raysegda.models.losses import Criterion, class_weights
 from raysegda.models.tokenised import Tokeniser
 from raysegda.models.weights import read_tensors
+from raysegda.parts.floor import MAX_BIAS
 from raysegda.runs.summary import summary
 from raysegda.train.loop import Loop
 
@@ -199,7 +200,7 @@ def test_tuning_moves_only_its_share_of_the_encoder(frozen, tmp_path, tune):
     assert api.evaluate(run.path, frozen["data.val"]).iou == run.result().iou
 
 
-@pytest.mark.parametrize("push", [-3, 3])
+@pytest.mark.parametrize("push", [-MAX_BIAS, 3])
 def test_floor_holds_a_class_that_the_teacher_drops_or_inflates(frozen, push):
     def share_of_people(floor):
         settings = {"teacher.start": 0.5, "train.steps": 300, "pseudo.floor": floor}
