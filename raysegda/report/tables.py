@@ -69,10 +69,12 @@ def _published(cell: Cell) -> float | None:
 def settings_table(state: SweepState) -> Table:
     cited = ["published"] if any(cell.published for cell in state.cells) else []
     chooser = [state.criterion] if state.criterion != state.shown else []
-    rows = [["setting", *state.keys, score_name(state), "seeds", "against the best"]]
+    # A table's benchmark has no value on the user's own data.
+    keys = [k for k in state.keys if any(cell.values.get(k) is not None for cell in state.cells)]
+    rows = [["setting", *keys, score_name(state), "seeds", "against the best"]]
     rows[0] += [*chooser, *cited, "status"]
     for cell, gap, significance in comparisons(state):
-        values = ["" if (v := cell.values.get(key)) is None else str(v) for key in state.keys]
+        values = ["" if (v := cell.values.get(key)) is None else str(v) for key in keys]
         row = [cell.name, *values, _score(state, cell), str(len(cell.scores(state.shown)))]
         row.append(f"{gap.mean:+.2f}, {significance}" if gap else significance)
         row += [number(cell.mean(criterion)) for criterion in chooser]
