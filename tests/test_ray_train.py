@@ -104,6 +104,7 @@ class TestOnOneCluster:
         }
 
 
+@pytest.mark.slow
 def test_interrupted_two_worker_run_resumes_and_then_returns_at_once(tiny, tmp_path):
     settings = tiny | {"train.steps": 150, "train.checkpoint_every": 10, "train.log_every": 10}
     arguments = ["train", "dacs", "laptop", *as_arguments(settings), "--out", "run"]

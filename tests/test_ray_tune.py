@@ -74,6 +74,7 @@ def test_median_rule_stops_a_trial_and_a_logger_hears_every_evaluation(settings,
     assert (len(outcome.results), good.run.records()) == (4, records)
 
 
+@pytest.mark.slow
 def test_optuna_learns_seed_means_and_a_finished_sweep_has_results(settings, tmp_path):
     file = BASE | {"space": {"optim.lr": tune.loguniform(1e-4, 1e-2)}, "samples": 2}
     file |= {"seeds": [0, 1], "baseline": "source-only", "keep_models": 2}

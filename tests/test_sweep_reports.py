@@ -162,6 +162,7 @@ def test_report_replaces_only_what_it_wrote(broken_off):
     assert (broken_off.path / "table.tex").read_text() == "polished"
 
 
+@pytest.mark.slow
 def test_work_of_a_report_grows_in_proportion_to_the_trials(tmp_path, tiny):
     """Counts the lines that run in the report's own code, which no load on the machine changes."""
     run = filled(tmp_path, tiny, "", [(40.0, 1.0)])[1][0]

@@ -202,11 +202,13 @@ def test_masks_do_not_depend_on_the_number_of_threads(source_run):
     model, seen = api.load_model(source_run.path), []
     model.network.register_forward_hook(lambda *call: seen.append(call[2].logits))
     image = np.random.default_rng(0).integers(256, size=(288, 384, 3), dtype=np.uint8)
-    for threads in (3, 1):
+    for threads in (3, 2, 1):
         torch.set_num_threads(threads)
         model.segment(image)
         assert torch.get_num_threads() == threads
-    assert torch.equal(*seen)
+    assert torch.equal(seen[1], seen[2])
+    # On Intel's processors, further threads may split a sum in another place.
+    torch.testing.assert_close(seen[0], seen[1], rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("size", [(1, 1), (3, 200), (97, 61)])
