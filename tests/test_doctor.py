@@ -148,7 +148,8 @@ def test_the_real_compiler_gives_eagers_losses(frozen, tmp_path):
     arguments = ["doctor", "self-training", "laptop", *as_arguments(frozen), "teacher.start=0"]
     done = command([*arguments, "--json", "--minutes", "6"], tmp_path)
     (node,) = json.loads(done.stdout)["nodes"]
-    assert [mode["agrees"] for mode in node["modes"][:2]] == [True, True], node["modes"]
+    agrees = {mode["name"]: mode["agrees"] for mode in node["modes"]}
+    assert agrees["eager"] and agrees["compiled"], node["modes"]
     # Four steps never earn the compiler's time back.
     assert node["recommended"] == "train.compile=false"
     assert (done.code, done.outside, done.survivors) == (0, "", [])

@@ -72,7 +72,7 @@ class DetailHead(Head):
 
     def forward(self, features: list[Tensor], images: Tensor) -> Output:
         hidden = F.gelu(pointwise(self.embed, self.dropout(features[0])))
-        hidden = hidden + self.blend(hidden)
+        hidden = hidden + self._blended(hidden)
         coarse = pointwise(self.classifier, hidden).float()
         images = stretch_to_multiple(images, 4)
         height, width = images.shape[-2:]
@@ -84,6 +84,14 @@ class DetailHead(Head):
             bands = [self._band(images, context, top, rows) for top in range(0, height, rows)]
             fine = torch.cat(bands, 2) if len(bands) > 1 else bands[0]
         return Output(fine + resize(coarse, fine.shape[-2:]), features, hidden, coarse)
+
+    def _blended(self, hidden: Tensor) -> Tensor:
+        if not torch.compiler.is_compiling() or torch.compiler.is_exporting():
+            return self.blend(hidden)
+        # The compiler expects the wrong layout from the gradient of torch's replicate padding.
+        hidden = torch.cat([hidden[:, :, :1], hidden, hidden[:, :, -1:]], 2)
+        hidden = torch.cat([hidden[..., :1], hidden, hidden[..., -1:]], 3)
+        return F.conv2d(hidden, self.blend.weight, self.blend.bias, groups=self.width)
 
     def _band(self, images: Tensor, context: Tensor, top: int, rows: int) -> Tensor:
         """The correction for these rows. A large frame is taken in bands, to bound the memory."""
